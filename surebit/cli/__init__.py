@@ -1,0 +1,1 @@
+"""The `surebit` command. It holds no logic of its own."""

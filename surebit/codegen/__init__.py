@@ -1,0 +1,1 @@
+"""From layers to TIR kernels, and from TIR to C and assembly."""

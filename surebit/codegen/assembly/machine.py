@@ -1,0 +1,97 @@
+"""The back end's view of a routine: operations on as many registers as it likes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class DoesNotFit(Exception):
+    """The routine needs an instruction, an addressing mode or a register that the target lacks."""
+
+
+@dataclass(eq=False)
+class Register:
+    """`prefers_short` marks the ones whose loads and stores gain from a short encoding."""
+
+    prefers_short: bool = False
+
+
+@dataclass(eq=False)
+class Loop:
+    """`count` is None for the loop that the routine's count argument drives."""
+
+    counter: Register
+    count: int | None
+    body: list["Op | Loop"] = field(default_factory=list)
+
+
+class Access(NamedTuple):
+    """Memory at `offset` bytes into a buffer, plus a stride for each iteration of each loop around it."""
+
+    buffer: Register
+    offset: int
+    size: int
+    strides: tuple[tuple[Loop, int], ...] = ()
+
+
+class Memory(NamedTuple):
+    """Memory at `offset` bytes from a register, or from the stack pointer. A write to either starts a new epoch."""
+
+    base: Register | None
+    offset: int
+    size: int
+    epoch: int = 0
+
+
+class Constant(NamedTuple):
+    value: int
+
+
+# All but a register can be fetched again at any time, so the scheduler may drop them when registers run short.
+Operand = Register | Access | Memory | Constant
+
+
+class Op(NamedTuple):
+    """An instruction's template with its registers. `place` is the memory that a load or a store names."""
+
+    template: str
+    result: Register | None = None
+    operands: tuple[Operand, ...] = ()
+    place: Access | Memory | None = None
+
+    def reads(self) -> Iterator[Register]:
+        for operand in (*self.operands, self.place):
+            if isinstance(operand, Register):
+                yield operand
+            elif isinstance(operand, Memory) and operand.base:
+                yield operand.base
+
+
+@dataclass(eq=False)
+class Block:
+    """Straight-line code that runs `trips` times a call. It may be the first of a loop, and the last of one."""
+
+    trips: int
+    ops: list[Op] = field(default_factory=list)
+    opens_loop: bool = False
+    repeats_from: int | None = None
+
+
+def lifetimes(blocks: list[Block], arguments: list[Register]) -> dict[Register, list[int]]:
+    """The first and last moment at which each register is busy. Op `n` reads at moment `2n` and writes at `2n + 1`."""
+    spans = {register: [-1, -1] for register in arguments}
+    starts, moment = [], 0
+    for block in blocks:
+        starts.append(moment)
+        for op in block.ops:
+            for register in op.reads():
+                spans[register][1] = moment
+            if op.result:
+                spans.setdefault(op.result, [moment + 1, 0])[1] = moment + 1
+            moment += 2
+        if block.repeats_from is not None:
+            for span in spans.values():
+                # What comes into a loop and is used there has to last for the next iteration too.
+                if span[0] < starts[block.repeats_from] <= span[1]:
+                    span[1] = moment - 1
+    return spans

@@ -1,0 +1,58 @@
+"""Keeps chosen long-lived registers on the stack, and loads them only in the blocks that use them."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from ...targets.target import InstructionSet
+from .machine import Block, Memory, Op, Operand, Register
+from .select import fetch
+
+SLOT_BYTES = 4
+
+
+def _touched(op: Op) -> list[Register]:
+    return [*op.reads(), *([op.result] if op.result else [])]
+
+
+def coldest_first(blocks: list[Block], arguments: list[Register]) -> list[Register]:
+    """The registers that outlive a block, from the one that is cheapest to spill."""
+    users: dict[Register, list[Block]] = defaultdict(list)
+    for block in blocks:
+        for register in dict.fromkeys(register for op in block.ops for register in _touched(op)):
+            users[register].append(block)
+    lasting = [register for register, used_in in users.items() if len(used_in) > 1 or register in arguments]
+    return sorted(lasting, key=lambda register: sum(block.trips for block in users[register]))
+
+
+def spill(blocks: list[Block], arguments: list[Register], spilled: list[Register], isa: InstructionSet) -> list[Block]:
+    slots = {register: Memory(None, SLOT_BYTES * i, SLOT_BYTES) for i, register in enumerate(spilled)}
+    store = isa.forms[f"store.{SLOT_BYTES}"][0]
+
+    def rewritten(ops: list[Op]) -> list[Op]:
+        last_write = {op.result: index for index, op in enumerate(ops)}
+        stand_ins: dict[Register, Register] = {}
+
+        def renamed(operand: Operand) -> Operand:
+            if isinstance(operand, Memory) and operand.base in stand_ins:
+                return operand._replace(base=stand_ins[operand.base])
+            return stand_ins.get(operand, operand) if isinstance(operand, Register) else operand
+
+        result = []
+        for index, op in enumerate(ops):
+            used = [register for register in _touched(op) if register in slots]
+            if not used:
+                result.append(op)
+                continue
+            for register in used:
+                if register not in stand_ins:
+                    stand_ins[register] = Register(prefers_short=True)
+                    result += fetch(isa, stand_ins[register], slots[register]) if register in op.reads() else []
+            written, place = op.result and stand_ins.get(op.result, op.result), op.place and renamed(op.place)
+            assert place is None or isinstance(place, Memory)
+            result.append(Op(op.template, written, tuple(map(renamed, op.operands)), place))
+            if op.result in slots and last_write[op.result] == index:
+                result.append(Op(store, None, (stand_ins[op.result],), slots[op.result]))
+        return result
+
+    saves = [Op(store, None, (register,), slots[register]) for register in arguments if register in slots]
+    return [replace(block, ops=(saves if block is blocks[0] else []) + rewritten(block.ops)) for block in blocks]

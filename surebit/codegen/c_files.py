@@ -1,0 +1,115 @@
+"""Puts a lowered module's C together as files."""
+
+import json
+import re
+import textwrap
+from dataclasses import dataclass
+from importlib.metadata import version
+
+import jinja2
+import numpy as np
+from numpy.typing import NDArray
+from tvm import IRModule
+
+from ..errors import SurebitError
+from ..numerics.bounds import bits_needed
+from ..ops.interface import Port, ports
+from ..output_folder import BANNER
+from ..targets import get_target
+from .c_functions import CFunctions
+from .c_helpers import helper_definitions
+from .c_printer import INDENT, literal
+from .program import ARENA, TARGET, LayerInfo, Program
+
+_MAX_ARENA_BYTES = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class CModel:
+    """A model as C. `files` maps each file's name to its text.
+
+    The C's own loops take some flash beyond `constant_bytes` and `assembly_bytes`, and a run takes some stack.
+    """
+
+    name: str
+    target: str
+    files: dict[str, str]
+    inputs: list[Port]
+    outputs: list[Port]
+    layers: list[LayerInfo]
+    layer_functions: list[str]
+    arena_bytes: int
+    constant_bytes: int
+    assembly_bytes: int
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
+        raise SurebitError(f"the name {name!r} must be a letter, then at most 63 letters, digits or underscores")
+
+
+def _comment(text: str) -> str:
+    """Quoted ASCII that cannot end a comment, open one, or form a trigraph."""
+    return re.sub(r"[*?]", lambda match: f"\\u{ord(match[0]):04x}", json.dumps(text[:200]))
+
+
+def _initializer(values: NDArray) -> str:
+    per_line = {1: 20, 4: 9}.get(values.itemsize, 4)
+    texts = [literal(value, values.dtype.name) for value in values.tolist()]
+    return "\n".join(f"{INDENT}{', '.join(texts[at : at + per_line])}," for at in range(0, len(texts), per_line))
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("surebit.codegen"),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+_TEMPLATES.filters |= {
+    "comment": _comment,
+    "initializer": _initializer,
+    "body": lambda lines: textwrap.indent("\n".join(lines), INDENT),
+    "float32": lambda value: f"{np.format_float_scientific(np.float32(value), trim='0')}f",
+    "bits": lambda ends: bits_needed(*ends),
+}
+
+
+def emit_c(module: IRModule, name: str) -> CModel:
+    """Prints a module that has been through the "surebit" pipeline. `name` starts its files' and functions' names."""
+    check_name(name)
+    main, program = module["main"], Program.of(module)
+    if ARENA not in main.attrs:
+        raise SurebitError("the module has no arena: PlanArena has to run before its C is printed")
+    target, arena = get_target(main.attrs[TARGET]), main.attrs[ARENA]
+    if arena["size"] > _MAX_ARENA_BYTES:
+        raise SurebitError(f"the model needs {arena['size']:,} bytes of RAM; the limit is {_MAX_ARENA_BYTES:,}")
+    functions = CFunctions(module, list(arena["offsets"]))
+    layers = [functions.layer(step) for step in program.steps]
+    prefix = "static inline __attribute__((unused))" if target.instruction_set else "static inline"
+    model = CModel(
+        name=name,
+        target=target.name,
+        files={},
+        inputs=ports(main, "inputs"),
+        outputs=ports(main, "outputs"),
+        layers=[step.layer for step in program.steps],
+        layer_functions=[step.name for step in program.steps],
+        arena_bytes=arena["size"],
+        constant_bytes=sum(values.nbytes for values in functions.constants.values()),
+        assembly_bytes=sum(routine.assembly_bytes for layer in layers for routine in layer.routines),
+    )
+    context = {
+        "banner": f"{BANNER} {version('surebit')} for the target {target.name}. Edits will be overwritten.",
+        "model": model,
+        "NAME": name.upper(),
+        "isa": target.instruction_set,
+        "program": program,
+        "offsets": functions.offsets,
+        "constants": functions.constants,
+        "helpers": helper_definitions(functions.helpers, prefix),
+        "layers": layers,
+    }
+    for suffix in (".h", ".c", "_constants.h"):
+        model.files[name + suffix] = _TEMPLATES.get_template(f"model{suffix}.jinja").render(context)
+    return model

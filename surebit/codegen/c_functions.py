@@ -1,0 +1,97 @@
+"""Prints a program's kernels and routines as C functions."""
+
+from dataclasses import dataclass, field
+
+import tvm_ffi
+from numpy.typing import NDArray
+from tvm import IRModule, ir, tirx
+
+from .c_printer import CPrinter, c_type
+from .program import Step
+from .tir import ASSEMBLY, element_type, scratch_of
+
+ARENA_VIEWS = {"int8": ("bytes", 1), "int16": ("halves", 2)}
+
+
+@dataclass(frozen=True)
+class CRoutine:
+    """Each parameter is a type and a name. The assembly, if there is any, does what the body does."""
+
+    name: str
+    parameters: list[tuple[str, str]]
+    body: list[str]
+    assembly: list[str]
+    clobbers: list[str]
+    assembly_bytes: int
+
+
+@dataclass(frozen=True)
+class CLayer:
+    """`routines` are those that this layer is the first to call."""
+
+    step: Step
+    routines: list[CRoutine]
+    body: list[str]
+
+
+@dataclass
+class CFunctions:
+    module: IRModule
+    offsets: list[int]
+    helpers: dict[str, None] = field(default_factory=dict)
+    constants: dict[str, NDArray] = field(default_factory=dict)
+    _routine_names: dict[str, str] = field(default_factory=dict)
+
+    def layer(self, step: Step) -> CLayer:
+        routines: list[CRoutine] = []
+        printer = CPrinter(lambda var: self._routine(var, routines))
+        buffers = list(zip(step.kernel.params, [*step.args, step.output], strict=True))
+        buffers += [] if step.scratch is None else [(scratch_of(step.kernel), step.scratch)]
+        pointers = {}
+        for buffer, place in buffers:
+            name, dtype = printer.declare(buffer), element_type(buffer)
+            if isinstance(place, int):
+                view, size = ARENA_VIEWS[dtype]
+                source, read_only = (
+                    f"&arena.{view}[{self.offsets[place] // size}]",
+                    place not in (step.output, step.scratch),
+                )
+            else:
+                source, read_only = f"layer{step.layer.index}_{name}", True
+            pointers[buffer] = f"{'const ' * read_only}{c_type(dtype)} *const {name} = {source};", source, place
+        body = printer.block(step.kernel.body)
+        used = [pointer for buffer, pointer in pointers.items() if buffer in printer.used]
+        self.constants |= {source: place for _, source, place in used if not isinstance(place, int)}
+        self.helpers |= printer.helpers
+        return CLayer(step, routines, [declaration for declaration, _, _ in used] + body)
+
+    def _routine(self, var: ir.GlobalVar, printed: list[CRoutine]) -> str:
+        """Routines that come out the same are printed once."""
+        function, printer = self.module[var], CPrinter()
+        written: set[ir.Var] = set()
+        tvm_ffi.structural_walk(function.body, (tirx.BufferStore, lambda store: written.add(store.buffer)))
+        parameters = [
+            (
+                f"{'const ' * (parameter not in written)}{c_type(element_type(parameter))} *"
+                if tirx.is_buffer_var(parameter)
+                else "int32_t ",
+                printer.declare(parameter),
+            )
+            for parameter in function.params
+        ]
+        body = printer.block(function.body)
+        body += [
+            f"(void){name};"
+            for var, (_, name) in zip(function.params, parameters, strict=True)
+            if var not in printer.used
+        ]
+        assembly = function.attrs.get(ASSEMBLY) or {"lines": [], "clobbers": [], "size": 0}
+        lines = list(map(str, assembly["lines"]))
+        key = repr((parameters, body, lines))
+        if key not in self._routine_names:
+            self._routine_names[key] = var.name_hint
+            self.helpers |= printer.helpers
+            printed.append(
+                CRoutine(var.name_hint, parameters, body, lines, list(map(str, assembly["clobbers"])), assembly["size"])
+            )
+        return self._routine_names[key]

@@ -1,0 +1,46 @@
+"""The small inline functions that printed C calls: the printer's own, and the meanings of instructions."""
+
+from collections.abc import Iterable
+
+from tvm import tirx
+
+from ..targets.instructions import INSTRUCTIONS, Instruction
+from .c_printer import CPrinter
+
+
+def _own_helpers() -> dict[str, str]:
+    helpers = {}
+    for bits in (32, 64):
+        for name, symbol in (("min", "<"), ("max", ">")):
+            kind = f"int{bits}_t"
+            helpers[f"{name}{bits}"] = f"{kind} {name}{bits}({kind} a, {kind} b) {{ return a {symbol} b ? a : b; }}"
+    # Words are put together lane by lane, so neither byte order nor aliasing rules come into it.
+    for bits in (8, 16):
+        kind, lanes = f"int{bits}_t", range(32 // bits)
+        joined = " | ".join(f"(uint32_t)(u{kind})at[{lane}] << {lane * bits}" for lane in lanes)
+        stores = " ".join(f"at[{lane}] = ({kind})(word >> {lane * bits});" for lane in lanes)
+        helpers[f"load_word{bits}"] = (
+            f"int32_t load_word{bits}(const {kind} *at) {{\n    return (int32_t)({joined});\n}}"
+        )
+        helpers[f"store_word{bits}"] = f"void store_word{bits}({kind} *at, int32_t word) {{\n    {stores}\n}}"
+    return helpers
+
+
+def _meaning(instruction: Instruction, printer: CPrinter) -> str:
+    parameters = [tirx.Var(name, "int32") for name in instruction.parameters]
+    signature = ", ".join(f"int32_t {printer.declare(parameter)}" for parameter in parameters)
+    return f"int32_t {instruction.name}({signature}) {{\n    return {printer.expression(instruction.meaning(*parameters))};\n}}"
+
+
+def helper_definitions(names: Iterable[str], prefix: str) -> list[str]:
+    """The named helpers, each after those that it calls."""
+    own, definitions = _own_helpers(), {}
+    for name in sorted(names):
+        if name in own:
+            definitions[name] = f"{prefix} {own[name]}"
+        else:
+            printer = CPrinter()
+            text = _meaning(INSTRUCTIONS[name], printer)
+            definitions |= {called: f"{prefix} {own[called]}" for called in printer.helpers}
+            definitions[name] = f"/* {INSTRUCTIONS[name].meaning.__doc__} */\n{prefix} {text}"
+    return [definitions[name] for name in sorted(definitions, key=lambda name: name not in own)]

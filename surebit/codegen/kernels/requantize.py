@@ -1,0 +1,91 @@
+"""From a finished sum to an output code, by the shortest sequence that is proven equal to the contract."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from tvm import tirx
+
+from ...numerics.bounds import Bounds, Ints
+from ...numerics.quantization import INT8_MAX, INT8_MIN
+from ...numerics.rounding import Requantization
+from ...numerics.short_rescale import ShortRescale, shorten
+from ...numerics.staircase import Staircase
+from ...ops.arithmetic import multiply_round_expr, shift_round_expr
+from ...targets.instructions import multiply_high, saturate_int8, saturate_uint8
+from ..builder import Builder, Expr, Index, as_expr
+from .table import Records, Table
+
+
+def clamp(value: Expr, low: int, high: int) -> Expr:
+    """Saturations in place of branches. Unless the clamp is all of int8, `value` counts from `low`."""
+    if (low, high) == (INT8_MIN, INT8_MAX):
+        return saturate_int8(value)
+    return saturate_int8(saturate_uint8(value) + (INT8_MAX - high + low)) + (high - INT8_MAX)
+
+
+def short_rescale(b: Builder, held: Expr, constants: Sequence[Index], nudge: bool) -> Expr:
+    multiplier, addend, shift = constants
+    held = b.let("held", held) if nudge else held
+    scaled = multiply_high(held, multiplier, addend)
+    return (scaled + (held >> 31) if nudge else scaled) >> shift
+
+
+def wide_rescale(b: Builder, value: Expr, constants: Sequence[Index]) -> Expr:
+    """The contract step by step in 64 bits, for a sum or a ratio that no short sequence covers."""
+    multiplier, first_shift, second_shift = (as_expr(constant).astype("int64") for constant in constants)
+    product = multiply_round_expr(b.let("total", value.astype("int64")), multiplier, b.let("shift", first_shift))
+    return shift_round_expr(b.let("product", product), b.let("shift", second_shift))
+
+
+@dataclass(frozen=True, eq=False)
+class Requantizer:
+    """Serves one lane of a tile: the channels, one for each record, that pass through the same register.
+
+    The register holds `(sum + offset) * 2^gain`. `short` is None where the 64-bit sequence is needed.
+    """
+
+    contract: Requantization
+    short: ShortRescale | None
+    native_gain: int | None = 0
+
+    @staticmethod
+    def plan(
+        contract: Requantization, total: Bounds, room: Bounds, native_gain: int | None = 0, compact: bool = False
+    ) -> "Requantizer":
+        """The arguments are those of `short_rescale.shorten`."""
+        return Requantizer(contract, shorten(Staircase.of(contract, total), room, native_gain, compact), native_gain)
+
+    @property
+    def offset(self) -> Ints:
+        return self.short.offset if self.short else np.zeros_like(self.contract.rescale.multiplier)
+
+    @property
+    def gain(self) -> Ints:
+        return self.short.gain if self.short and self.native_gain is None else 0 * self.offset + (self.native_gain or 0)
+
+    @property
+    def columns(self) -> dict[str, Ints]:
+        if self.short:
+            return {"multiplier": self.short.multiplier, "addend": self.short.addend, "shift": self.short.shift}
+        return vars(self.contract.rescale)
+
+    def add_to(self, table: Table, lane: int) -> None:
+        for name, values in self.columns.items():
+            # A load is quicker than building a 32-bit constant, which pays only by the flash that it saves.
+            add = table.add_unless_uniform if table.rows > 1 or "shift" in name else table.add
+            add((lane, name), values.astype(np.int32))
+
+    def read(self, records: Records, row: Index, lane: int) -> list[Expr]:
+        return [records.read(row, (lane, name)) for name in self.columns]
+
+    def code(self, b: Builder, held: Expr, constants: list[Expr]) -> Expr:
+        """`constants` are one channel's values of `columns`."""
+        contract, short = self.contract, self.short
+        if short is None:
+            scaled = wide_rescale(b, held, constants)
+            return tirx.min(tirx.max(b.let("scaled", scaled) + contract.zero_point, contract.low), contract.high)
+        if extra := int((short.gain - self.gain)[0]):
+            held = held * (1 << extra) if extra > 0 else held >> -extra
+        scaled = short_rescale(b, held, constants, short.nudge)
+        return clamp(scaled, contract.low, contract.high)

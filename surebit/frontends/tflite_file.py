@@ -1,0 +1,176 @@
+"""Reads a TFLite flatbuffer into plain records, so that a damaged file fails here and nowhere later."""
+
+import math
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tflite
+from numpy.typing import NDArray
+
+from ..errors import SurebitError
+
+MAX_OPERATORS = 10_000
+MAX_TENSORS = 100_000
+MAX_ELEMENTS = 2**26
+MAX_RANK = 6
+NO_TENSOR = -1
+
+_OPTIONS = (
+    *("Beta", "DilationHFactor", "DilationWFactor", "FilterHeight", "FilterWidth"),
+    *("FusedActivationFunction", "Padding", "StrideH", "StrideW", "WeightsFormat"),
+)
+
+
+def _names(enumeration: type) -> dict[int, str]:
+    return {value: name for name, value in vars(enumeration).items() if not name.startswith("_")}
+
+
+_OPERATOR_NAMES, _TYPE_NAMES = _names(tflite.BuiltinOperator), _names(tflite.TensorType)
+_OPTION_TABLES = _names(tflite.BuiltinOptions)
+
+
+@dataclass(frozen=True, eq=False)
+class FileTensor:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    scales: NDArray[np.float32]
+    zero_points: NDArray[np.int64]
+    quantized_axis: int
+    data: NDArray[np.uint8]
+    sparse: bool
+
+    def __str__(self) -> str:
+        return f"tensor {self.name!r}"
+
+    def checked_shape(self) -> tuple[int, ...]:
+        if len(self.shape) > MAX_RANK:
+            raise SurebitError(f"{self} has {len(self.shape)} dimensions; the limit is {MAX_RANK}")
+        if min(self.shape, default=1) < 1:
+            raise SurebitError(f"{self} has the shape {self.shape}; every dimension must be fixed and at least 1")
+        if math.prod(self.shape) > MAX_ELEMENTS:
+            raise SurebitError(
+                f"{self} is too large: its shape {self.shape} passes the limit of {MAX_ELEMENTS:,} elements"
+            )
+        return self.shape
+
+    def values(self, *dtypes: str) -> NDArray:
+        """The tensor's constant data, which must have one of these types."""
+        shape = self.checked_shape()
+        if self.dtype not in dtypes:
+            raise SurebitError(f"{self} is {self.dtype}; it must be {' or '.join(dtypes)}")
+        if self.sparse or not self.data.size:
+            raise SurebitError(f"{self} must be a constant that is stored densely in the file")
+        count = math.prod(shape)
+        needed = (count * int(self.dtype.removeprefix("int")) + 7) // 8
+        if self.data.size != needed:
+            raise SurebitError(f"{self} holds {self.data.size:,} bytes, but its shape {shape} needs {needed:,}")
+        if self.dtype == "int4":
+            packed = self.data.view(np.int8)
+            return np.stack([packed << 4 >> 4, packed >> 4], -1).ravel()[:count].reshape(shape)
+        return self.data.view(np.dtype(self.dtype).newbyteorder("<")).reshape(shape)
+
+
+@dataclass(frozen=True, eq=False)
+class FileOperator:
+    kind: str
+    inputs: list[FileTensor | None]
+    outputs: list[FileTensor]
+    options: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class FileModel:
+    inputs: list[FileTensor]
+    outputs: list[FileTensor]
+    operators: list[FileOperator]
+
+
+def read_model(data: bytes) -> FileModel:
+    if not data:
+        raise SurebitError("the file is empty")
+    if data.startswith(b"version https://git-lfs"):
+        raise SurebitError("the file is a Git LFS pointer, not the model; fetch the model with `git lfs pull`")
+    if not tflite.Model.ModelBufferHasIdentifier(data, 0):
+        raise SurebitError("the file is not a TFLite model: it lacks the TFL3 identifier")
+    try:
+        return _read_main_graph(tflite.Model.GetRootAs(data, 0), data)
+    except (struct.error, LookupError, TypeError, ValueError) as error:
+        raise SurebitError("the TFLite file is damaged or cut short; copy or export it again") from error
+
+
+def _vector(table: Any, field: str, dtype: type) -> NDArray:
+    present = table is not None and getattr(table, f"{field}Length")()
+    return getattr(table, f"{field}AsNumpy")() if present else np.zeros(0, dtype)
+
+
+def _text(raw: bytes | None) -> str:
+    return (raw or b"").decode(errors="replace")
+
+
+def _within(index: int, length: int) -> int:
+    if not 0 <= index < length:
+        raise IndexError(index)
+    return index
+
+
+def _read_main_graph(model: tflite.Model, data: bytes) -> FileModel:
+    graph = model.Subgraphs(_within(0, model.SubgraphsLength()))
+    counts = ("operators", graph.OperatorsLength(), MAX_OPERATORS), ("tensors", graph.TensorsLength(), MAX_TENSORS)
+    for what, count, limit in counts:
+        if count > limit:
+            raise SurebitError(f"the model has {count:,} {what}; the limit is {limit:,}")
+    tensors = {i: _read_tensor(model, graph.Tensors(i), data) for i in range(graph.TensorsLength())}
+
+    def listed(table: Any, field: str) -> list[FileTensor]:
+        return [tensors[i] for i in _vector(table, field, np.int32)]
+
+    operators = [
+        FileOperator(
+            _read_kind(model.OperatorCodes(_within(operator.OpcodeIndex(), model.OperatorCodesLength()))),
+            [None if i == NO_TENSOR else tensors[i] for i in _vector(operator, "Inputs", np.int32)],
+            listed(operator, "Outputs"),
+            _read_options(operator),
+        )
+        for operator in map(graph.Operators, range(graph.OperatorsLength()))
+    ]
+    return FileModel(listed(graph, "Inputs"), listed(graph, "Outputs"), operators)
+
+
+def _read_tensor(model: tflite.Model, tensor: tflite.Tensor, data: bytes) -> FileTensor:
+    buffer, quantization = model.Buffers(_within(tensor.Buffer(), model.BuffersLength())), tensor.Quantization()
+    # The converter may put a buffer after the flatbuffer, and then gives its place as an offset above 1.
+    outside = buffer.Offset() > 1
+    return FileTensor(
+        name=_text(tensor.Name()),
+        shape=tuple(_vector(tensor, "Shape", np.int32).tolist()),
+        dtype=_TYPE_NAMES.get(tensor.Type(), f"of type {tensor.Type()}").lower(),
+        scales=_vector(quantization, "Scale", np.float32),
+        zero_points=_vector(quantization, "ZeroPoint", np.int64),
+        quantized_axis=quantization.QuantizedDimension() if quantization else 0,
+        data=np.frombuffer(data, np.uint8)[buffer.Offset() :][: buffer.Size()]
+        if outside
+        else _vector(buffer, "Data", np.uint8),
+        sparse=tensor.Sparsity() is not None,
+    )
+
+
+def _read_kind(code: tflite.OperatorCode) -> str:
+    number = code.BuiltinCode()
+    if number == tflite.BuiltinOperator.CUSTOM:
+        return f"custom operator {_text(code.CustomCode())!r}"
+    return _OPERATOR_NAMES.get(number, f"builtin operator {number}")
+
+
+def _read_options(operator: tflite.Operator) -> dict[str, Any]:
+    table, kind = (
+        operator.BuiltinOptions(),
+        getattr(tflite, _OPTION_TABLES.get(operator.BuiltinOptionsType(), ""), None),
+    )
+    if table is None or kind is None:
+        return {}
+    options = kind()
+    options.Init(table.Bytes, table.Pos)
+    return {name: getattr(options, name)() for name in _OPTIONS if hasattr(options, name)}

@@ -1,0 +1,1 @@
+"""Integer arithmetic on NumPy arrays: ranges, rounding contracts and fixed-point functions. No TVM."""

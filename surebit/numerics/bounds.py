@@ -1,0 +1,52 @@
+"""Per-channel intervals of integers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+
+def ints(values: ArrayLike) -> Ints:
+    return np.asarray(values, np.int64)
+
+
+def bits_needed(low: int, high: int) -> int:
+    """The narrowest two's complement width that holds both ends."""
+    return 1 + max(max(high, 0).bit_length(), max(~low, 0).bit_length())
+
+
+@dataclass(frozen=True, eq=False)
+class Bounds:
+    """`low[c] <= value <= high[c]` for every value of channel `c`, the last axis of a tensor."""
+
+    low: Ints
+    high: Ints
+
+    @staticmethod
+    def uniform(low: int, high: int, channels: int) -> "Bounds":
+        return Bounds(np.full(channels, low, np.int64), np.full(channels, high, np.int64))
+
+    @staticmethod
+    def of_values(values: NDArray) -> "Bounds":
+        rows = ints(values).reshape(-1, values.shape[-1] if values.ndim else 1)
+        return Bounds(rows.min(0), rows.max(0))
+
+    def __getitem__(self, channels: slice | NDArray) -> "Bounds":
+        return Bounds(self.low[channels], self.high[channels])
+
+    def including(self, value: int) -> "Bounds":
+        return Bounds(np.minimum(self.low, value), np.maximum(self.high, value))
+
+    @property
+    def is_constant(self) -> Mask:
+        return self.low == self.high
+
+    @property
+    def extremes(self) -> tuple[int, int]:
+        return int(self.low.min()), int(self.high.max())
+
+    def fits(self, bits: int) -> Mask:
+        return (self.low >= -(1 << bits - 1)) & (self.high < 1 << bits - 1)

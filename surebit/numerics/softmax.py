@@ -1,0 +1,75 @@
+"""TFLite Micro's int8 softmax, in fixed point. Qn means n integer bits in a signed 32-bit word."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .bounds import Ints, ints
+from .quantization import INT8_MAX, INT8_MIN
+from .rounding import Rescale, multiply_round, shift_round
+
+ALMOST_ONE = 2**31 - 1
+DIFFERENCE_FRACTION_BITS = 26
+SUM_INTEGER_BITS = 12
+SUM_ONE = 1 << 31 - SUM_INTEGER_BITS
+# From this sum on every probability rounds to zero, so a sum may stop growing here.
+SUM_CAP = 512 * SUM_ONE
+# The line 48/17 - 32/17 * d, in Q2, is the first guess at 1/d for d from 1/2 to 1.
+GUESS_OFFSET, GUESS_SLOPE = round(48 / 17 * 2**29), round(-32 / 17 * 2**29)
+NEWTON_STEPS = 3
+
+
+def _q0(real: float) -> int:
+    return round(real * 2**31)
+
+
+def _times(a: Ints | int, b: Ints | int) -> Ints:
+    return multiply_round(a, b, 31)
+
+
+def _exp_of_last_quarter(value: Ints) -> Ints:
+    """exp on [-1/4, 0) in Q0, by Taylor's series of order four around -1/8."""
+    x = value + _q0(1 / 8)
+    square = _times(x, x)
+    third_and_fourth = _times(shift_round(_times(square, square), 2) + _times(square, x), _q0(1 / 3))
+    centre = _q0(math.exp(-1 / 8))
+    return centre + _times(centre, x + shift_round(third_and_fourth + square, 1))
+
+
+def _exp(value: Ints) -> Ints:
+    """exp of a Q5 value that is not positive, in Q0."""
+    quarter = 1 << DIFFERENCE_FRACTION_BITS - 2
+    rest = value % quarter - quarter
+    result = _exp_of_last_quarter(rest << 5)
+    quarters = (rest - value) // quarter
+    for bit in range(7):
+        result = np.where(quarters >> bit & 1, _times(result, _q0(math.exp(-(2**bit) / 4))), result)
+    return np.where(value == 0, ALMOST_ONE, result)
+
+
+def exp_table(step: float) -> Ints:
+    """`exp(-step * d)` in Q0 for each distance `d`, 0 to 255, below the largest code of a row."""
+    rescale = Rescale.of_ratio(min(step * 2**DIFFERENCE_FRACTION_BITS, ALMOST_ONE))
+    farthest = (31 << DIFFERENCE_FRACTION_BITS) >> int(31 - rescale.first_shift)
+    distance = np.arange(min(farthest, 255) + 1)
+    scaled = _times(-distance << (31 - rescale.first_shift), rescale.multiplier)
+    return np.pad(_exp(scaled), (0, 256 - distance.size))
+
+
+def half_reciprocal(fraction: Any, times: Callable[[Any, Any], Any]) -> Any:
+    """`1 / (2 * fraction)` in Q0, not yet saturated, for a Q0 fraction from 1/2 to 1. `times` multiplies Q0 values."""
+    estimate = GUESS_OFFSET + times(fraction, GUESS_SLOPE)
+    for _ in range(NEWTON_STEPS):
+        estimate = estimate + times(estimate, 2**29 - times(fraction, estimate)) * 4
+    return estimate * 2
+
+
+def softmax(codes: Ints, step: float) -> Ints:
+    """Softmax along the last axis. `step` is beta times the input's scale; the output's scale is 1/256."""
+    exps = exp_table(step)[codes.max(-1, keepdims=True) - codes]
+    total = np.minimum(shift_round(exps, SUM_INTEGER_BITS).sum(-1, keepdims=True), SUM_CAP)
+    length = ints(np.frexp(total)[1])
+    inverse = np.minimum(half_reciprocal(total << 31 - length, _times), ALMOST_ONE)
+    return np.minimum(shift_round(_times(inverse, exps), length + 3) + INT8_MIN, INT8_MAX)

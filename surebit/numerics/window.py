@@ -1,0 +1,63 @@
+"""The geometry of a sliding window along one axis."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .bounds import Ints
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Output `o` reads input `o * stride + t * dilation - before` at tap `t`. Outside the input is padding."""
+
+    size: int
+    taps: int
+    stride: int
+    dilation: int
+    before: int
+    outputs: int
+
+    @staticmethod
+    def padded(size: int, taps: int, stride: int, dilation: int, before: int, after: int) -> "Axis":
+        outputs = (before + size + after - (taps - 1) * dilation - 1) // stride + 1
+        return Axis(size, taps, stride, dilation, before, outputs)
+
+    def span(self, outputs: int) -> int:
+        """How many positions, padding included, that many neighbouring windows cover."""
+        return (outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+
+    @property
+    def extent(self) -> int:
+        return self.span(self.outputs)
+
+    @property
+    def after(self) -> int:
+        return max(self.extent - self.before - self.size, 0)
+
+    @property
+    def has_padding(self) -> bool:
+        return self.before > 0 or self.after > 0
+
+    @property
+    def interior(self) -> range:
+        """The outputs whose window holds no padding."""
+        first = -(-max(self.before, 0) // self.stride)
+        return range(first, min((self.size + self.before - self.span(1)) // self.stride + 1, self.outputs))
+
+    def tap_ranges(self) -> tuple[Ints, Ints]:
+        """The first tap inside the input and one past the last, for each distinct way that a window is cut."""
+        origin = np.arange(self.outputs) * self.stride - self.before
+        ends = np.stack([-(origin // self.dilation), -((origin - self.size) // self.dilation)])
+        first, stop = np.unique(np.clip(ends, 0, self.taps), axis=1)
+        return first, stop
+
+    def without_idle_taps(self) -> tuple["Axis", slice]:
+        """Drops the taps at either end that only ever see padding; also gives the taps that stay."""
+        firsts, stops = self.tap_ranges()
+        first = min(int(firsts.min()), self.taps - 1)
+        taps = max(int(stops.max()) - first, 1)
+        axis = replace(self, taps=taps, before=self.before - first * self.dilation)
+        # With one tap or one output the spacing means nothing; 1 lets kernels take their simplest form.
+        axis = replace(axis, dilation=axis.dilation if taps > 1 else 1, stride=axis.stride if axis.outputs > 1 else 1)
+        return axis, slice(first, first + taps)

@@ -1,0 +1,25 @@
+"""surebit's integer Relax operators. Importing this package registers them with TVM."""
+
+from .arithmetic import Add, Clamp, MultiplyRound, Rescale, ShiftRound, Widen
+from .conv import Conv2D
+from .operator import Operand, Operator
+from .pool import AveragePool2D, MaxPool2D, Pool2D
+from .reshape import Reshape
+from .softmax import Softmax
+
+__all__ = [
+    "Add",
+    "AveragePool2D",
+    "Clamp",
+    "Conv2D",
+    "MaxPool2D",
+    "MultiplyRound",
+    "Operand",
+    "Operator",
+    "Pool2D",
+    "Rescale",
+    "Reshape",
+    "ShiftRound",
+    "Softmax",
+    "Widen",
+]

@@ -1,0 +1,100 @@
+"""What every operator declares, and how that becomes a Relax op."""
+
+from abc import ABC, abstractmethod
+from dataclasses import asdict, dataclass, fields
+from typing import Any, ClassVar, Self
+
+from numpy.typing import NDArray
+from tvm import ir, relax, te
+
+from ..numerics.bounds import Bounds, Ints
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Operand:
+    """What the compiler knows of a tensor before it runs."""
+
+    shape: Shape
+    bounds: Bounds
+    constant: NDArray | None = None
+
+    @property
+    def values(self) -> NDArray:
+        if self.constant is None:
+            raise TypeError("this operand of a surebit operator must be a constant")
+        return self.constant
+
+
+def shape_of(tensor: relax.Expr) -> Shape:
+    return tuple(int(size) for size in tensor.ty.shape)
+
+
+def dtype_of(tensor: relax.Expr) -> str:
+    return str(tensor.ty.dtype.dtype)
+
+
+def channels_of(shape: Shape) -> int:
+    return shape[-1] if shape else 1
+
+
+@dataclass(frozen=True)
+class Operator(ABC):
+    """A subclass's fields are the attributes of its Relax calls; naming it registers the op `surebit.NAME`."""
+
+    by_name: ClassVar[dict[str, type["Operator"]]] = {}
+    name: ClassVar[str]
+    # Whether a channel of the result depends only on the same channel of each operand.
+    channelwise: ClassVar[bool] = True
+
+    def __init_subclass__(cls, name: str = "") -> None:
+        if name:
+            cls.name = f"surebit.{name}"
+            cls.by_name[cls.name] = cls
+            ir.register_op_attr(cls.name, "FInferType", lambda call, _: cls.of_call(call).infer_type(*call.args))
+            ir.register_op_attr(cls.name, "FPurity", True)
+            ir.register_op_attr(cls.name, "FLegalize", cls._legalize)
+
+    @classmethod
+    def of_call(cls, call: relax.Call) -> Self:
+        values = {field.name: call.attrs[field.name] for field in fields(cls)}
+        return cls(**{key: tuple(value) if isinstance(value, ir.Array) else value for key, value in values.items()})
+
+    @classmethod
+    def _legalize(cls, builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr:
+        return builder.call_te(cls.of_call(call).compute, *call.args, primfunc_name_hint=cls.__name__.lower())
+
+    def __call__(self, *args: relax.Expr, **notes: Any) -> relax.Call:
+        """A Relax call of this operator. Notes are further attributes that leave its meaning alone."""
+        return relax.Call(ir.Op.get(self.name), args, attrs=ir.make_node("ir.DictAttrs", **notes, **asdict(self)))
+
+    def infer_type(self, *args: relax.Expr) -> relax.TensorType:
+        return args[0].ty
+
+    @abstractmethod
+    def reference(self, *args: Ints) -> Ints:
+        """The operator's meaning, in exact arithmetic."""
+
+    @abstractmethod
+    def compute(self, *args: te.Tensor) -> te.Tensor:
+        """The same meaning for TVM's own compiler."""
+
+    @abstractmethod
+    def bounds(self, *args: Operand) -> Bounds:
+        """Bounds that hold for the result whenever the operands keep to theirs."""
+
+    def accumulator(self, *args: Operand) -> Bounds | None:
+        """Bounds of the finished sum, if the operator forms one."""
+        return None
+
+
+@dataclass(frozen=True)
+class Summing(Operator):
+    """An operator whose sum grows with the model, so that the width of its accumulator is a choice."""
+
+    bits: int
+
+    @abstractmethod
+    def partial_sums(self, *args: Operand) -> Bounds:
+        """Bounds of every value that the sum takes on the way, in any order of its terms."""

@@ -1,0 +1,32 @@
+"""The range analysis: per-channel bounds for every tensor of a function, from its real weights."""
+
+import numpy as np
+from tvm import relax
+
+from ..numerics.bounds import Bounds
+from .graph import Node, constant_of, nodes
+from .operator import Operand, channels_of, dtype_of, shape_of
+
+
+class Ranges:
+    """A pass builds this from the function that it is given, so no proof outlives a change to the graph."""
+
+    def __init__(self, function: relax.Function) -> None:
+        self._operands: dict[relax.Expr, Operand] = {}
+        for node in nodes(function):
+            if node.operator:
+                self._operands[node.var] = Operand(shape_of(node.var), node.operator.bounds(*self.operands(node)))
+
+    def __getitem__(self, tensor: relax.Expr) -> Operand:
+        if tensor not in self._operands:
+            shape, values = shape_of(tensor), constant_of(tensor)
+            if values is None:
+                limits = np.iinfo(dtype_of(tensor))
+                bounds = Bounds.uniform(limits.min, limits.max, channels_of(shape))
+            else:
+                bounds = Bounds.of_values(values)
+            self._operands[tensor] = Operand(shape, bounds, values)
+        return self._operands[tensor]
+
+    def operands(self, node: Node) -> list[Operand]:
+        return [self[arg] for arg in node.args]

@@ -1,0 +1,24 @@
+"""Turns tuned TIR routines into assembly."""
+
+from dataclasses import asdict
+
+import tvm
+from tvm import tirx
+
+from ..codegen.assembly import assemble
+from ..codegen.tir import ASSEMBLY, TUNED
+from ..targets import get_target
+
+
+@tirx.transform.prim_func_pass(opt_level=0, name="surebit.AssembleRoutines")
+class AssembleRoutines:
+    """Attaches the assembly to each routine that the target can express. Without it a routine is printed as C."""
+
+    def __init__(self, target: str = "generic") -> None:
+        self.target = get_target(target)
+
+    def transform_function(
+        self, function: tirx.PrimFunc, _: tvm.IRModule, __: tvm.transform.PassContext
+    ) -> tirx.PrimFunc:
+        assembly = assemble(function, self.target) if function.attrs.get(TUNED) else None
+        return function.with_attr(ASSEMBLY, asdict(assembly)) if assembly else function.without_attr(ASSEMBLY)

@@ -1,0 +1,129 @@
+"""The operations that kernels use beyond plain TIR, each with its meaning. A target maps them to instructions.
+
+A word is an int32 that may hold two int16 halves or four int8 bytes, lowest first. Arithmetic through
+`_wrapping` is deliberately modulo 2^32: a kernel that uses it has a proof that its final value fits.
+"""
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tvm import tirx
+
+Expr = tirx.Expr
+
+
+@dataclass(frozen=True)
+class Instruction:
+    name: str
+    meaning: Callable[..., Expr]
+
+    def __call__(self, *args: Expr | int) -> Expr:
+        return tirx.call_pure_extern("int32", self.name, *args)
+
+    @property
+    def parameters(self) -> list[str]:
+        return list(inspect.signature(self.meaning).parameters)
+
+
+INSTRUCTIONS: dict[str, Instruction] = {}
+
+
+def _instruction(meaning: Callable[..., Expr]) -> Instruction:
+    return INSTRUCTIONS.setdefault(meaning.__name__, Instruction(meaning.__name__, meaning))
+
+
+def _wrapping(combine: Callable[[Expr, Expr], Expr], *words: Expr) -> Expr:
+    return tirx.reinterpret("int32", functools.reduce(combine, (tirx.reinterpret("uint32", word) for word in words)))
+
+
+def _lane(word: Expr, index: int, bits: int) -> Expr:
+    at_top = tirx.reinterpret("int32", tirx.reinterpret("uint32", word) << 32 - bits * (index + 1))
+    return (word if bits * (index + 1) == 32 else at_top) >> 32 - bits
+
+
+def _join(*lanes: Expr) -> Expr:
+    bits = 32 // len(lanes)
+    placed = ((tirx.reinterpret("uint32", lane) & (1 << bits) - 1) << bits * i for i, lane in enumerate(lanes))
+    return tirx.reinterpret("int32", functools.reduce(operator.or_, placed))
+
+
+@_instruction
+def dot_halves(a: Expr, b: Expr, total: Expr) -> Expr:
+    """Adds the product of the low halves and the product of the high halves, modulo 2^32."""
+    return _wrapping(operator.add, total, *(_lane(a, half, 16) * _lane(b, half, 16) for half in range(2)))
+
+
+def _multiply_halves(half_a: int, half_b: int) -> Instruction:
+    def meaning(a: Expr, b: Expr, total: Expr) -> Expr:
+        return _wrapping(operator.add, total, _lane(a, half_a, 16) * _lane(b, half_b, 16))
+
+    names = "low", "high"
+    meaning.__name__ = f"{names[half_a]}_times_{names[half_b]}"
+    meaning.__doc__ = f"Adds the {names[half_a]} half of a times the {names[half_b]} half of b, modulo 2^32."
+    return _instruction(meaning)
+
+
+MULTIPLY_HALVES = {(a, b): _multiply_halves(a, b) for a in range(2) for b in range(2)}
+
+
+@_instruction
+def low_half(word: Expr) -> Expr:
+    """The low half, sign-extended."""
+    return _lane(word, 0, 16)
+
+
+@_instruction
+def even_bytes(word: Expr) -> Expr:
+    """Bytes 0 and 2, sign-extended to halves."""
+    return _join(_lane(word, 0, 8), _lane(word, 2, 8))
+
+
+@_instruction
+def odd_bytes(word: Expr) -> Expr:
+    """Bytes 1 and 3, sign-extended to halves."""
+    return _join(_lane(word, 1, 8), _lane(word, 3, 8))
+
+
+@_instruction
+def add_even_bytes(halves: Expr, word: Expr) -> Expr:
+    """Adds bytes 0 and 2 to the two halves, modulo 2^16."""
+    return _join(*(_lane(halves, half, 16) + _lane(word, 2 * half, 8) for half in range(2)))
+
+
+@_instruction
+def add_odd_bytes(halves: Expr, word: Expr) -> Expr:
+    """Adds bytes 1 and 3 to the two halves, modulo 2^16."""
+    return _join(*(_lane(halves, half, 16) + _lane(word, 2 * half + 1, 8) for half in range(2)))
+
+
+@_instruction
+def max_bytes(a: Expr, b: Expr) -> Expr:
+    """The larger of each pair of signed bytes."""
+    return _join(*(tirx.max(_lane(a, byte, 8), _lane(b, byte, 8)) for byte in range(4)))
+
+
+@_instruction
+def wrapping_subtract(a: Expr, b: Expr) -> Expr:
+    """a - b, modulo 2^32."""
+    return _wrapping(operator.sub, a, b)
+
+
+@_instruction
+def multiply_high(a: Expr, b: Expr, addend: Expr) -> Expr:
+    """a * b / 2^32 to nearest, ties toward +infinity, plus the addend."""
+    return ((a.astype("int64") * b.astype("int64") + 2**31) >> 32).astype("int32") + addend
+
+
+@_instruction
+def saturate_int8(value: Expr) -> Expr:
+    """The nearest value from -128 to 127."""
+    return tirx.min(tirx.max(value, -128), 127)
+
+
+@_instruction
+def saturate_uint8(value: Expr) -> Expr:
+    """The nearest value from 0 to 255."""
+    return tirx.min(tirx.max(value, 0), 255)
