@@ -3,17 +3,23 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from tvm import ir, tirx
+from tvm.tirx import Expr
 
 from .tir import TUNED, dtype_of, element_bytes, element_type
 
-Expr = tirx.Expr
-Index = Expr | int
+Index: TypeAlias = Expr | int
 
 
 def as_expr(value: Index, dtype: str = "int32") -> Expr:
     return value if isinstance(value, Expr) else tirx.const(int(value), dtype)
+
+
+def between(value: Expr, low: int, high: int) -> Expr:
+    """Whether `low <= value <= high`. An empty range gives a constant, since compilers warn of such a test."""
+    return tirx.all(value >= low, value <= high) if low <= high else as_expr(False, "bool")
 
 
 def negation(condition: Expr) -> Expr | bool:

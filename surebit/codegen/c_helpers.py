@@ -29,7 +29,8 @@ def _own_helpers() -> dict[str, str]:
 def _meaning(instruction: Instruction, printer: CPrinter) -> str:
     parameters = [tirx.Var(name, "int32") for name in instruction.parameters]
     signature = ", ".join(f"int32_t {printer.declare(parameter)}" for parameter in parameters)
-    return f"int32_t {instruction.name}({signature}) {{\n    return {printer.expression(instruction.meaning(*parameters))};\n}}"
+    result = printer.expression(instruction.meaning(*parameters))
+    return f"int32_t {instruction.name}({signature}) {{\n    return {result};\n}}"
 
 
 def helper_definitions(names: Iterable[str], prefix: str) -> list[str]:

@@ -9,7 +9,7 @@ from tvm import IRModule, ir, relax, tirx
 from .. import ops
 from ..errors import SurebitError
 from ..ops.graph import nodes, results
-from ..ops.operator import shape_of
+from ..ops.operator import plain, shape_of
 from .tir import buffer_bytes, scratch_of
 
 # Attributes: of a kernel, what `LayerInfo` holds and its `Kernel.leads`; of `main`, the target's name and the arena.
@@ -45,8 +45,7 @@ class Step:
 
     @property
     def layer(self) -> LayerInfo:
-        stored = self.kernel.attrs[LAYER].items()
-        return LayerInfo(**{key: tuple(value) if isinstance(value, ir.Array) else value for key, value in stored})
+        return LayerInfo(**{key: plain(value) for key, value in self.kernel.attrs[LAYER].items()})
 
     @property
     def leads(self) -> list[range]:

@@ -52,7 +52,7 @@ class Rescale:
 
     @property
     def ratio(self) -> NDArray[np.float64]:
-        return self.multiplier * 0.5 ** (self.first_shift + self.second_shift)
+        return np.ldexp(self.multiplier.astype(np.float64), -self.first_shift - self.second_shift)
 
 
 @dataclass(frozen=True, eq=False)

@@ -71,7 +71,7 @@ class _Problem:
         """Gives these channels the offset, multiplier and addend of a line that climbs their staircase."""
         columns = np.stack([short.offset, short.multiplier, short.addend])
         ideal = np.ldexp(self.stairs.slopes, 32 + short.shift - short.gain)
-        for channel in np.flatnonzero(channels):
+        for channel in np.flatnonzero(channels).tolist():
             nearest = round(ideal[channel])
             lines = (self._fit_line(short, channel, m) for m in (nearest, nearest + 1, nearest - 1) if 0 <= m < 2**31)
             line = next(filter(None, lines), None) if short.shift[channel] >= 0 else None

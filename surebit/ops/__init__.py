@@ -1,5 +1,8 @@
 """surebit's integer Relax operators. Importing this package registers them with TVM."""
 
+import tvm_ffi
+
+from ..errors import SurebitError
 from .arithmetic import Add, Clamp, MultiplyRound, Rescale, ShiftRound, Widen
 from .conv import Conv2D
 from .operator import Operand, Operator
@@ -23,3 +26,6 @@ __all__ = [
     "Softmax",
     "Widen",
 ]
+
+# Without this, an error that is raised inside a pass comes out of TVM as a RuntimeError.
+tvm_ffi.register_error(SurebitError)

@@ -77,5 +77,5 @@ class _Rewriter(relax.PyExprMutator):
 
 
 def rewrite(function: relax.Function, rule: Rewrite) -> relax.Function:
-    """Offers each surebit call to `rule`, with its operator and rewritten operands. The rule returns None to keep the call."""
+    """Offers each surebit call to `rule`, with its rewritten operands. The rule returns None to keep the call."""
     return _Rewriter(rule).visit_expr(function)

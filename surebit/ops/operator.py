@@ -27,6 +27,11 @@ class Operand:
         return self.constant
 
 
+def plain(attribute: Any) -> Any:
+    """An attribute as it was before TVM stored it."""
+    return tuple(attribute) if isinstance(attribute, ir.Array) else attribute
+
+
 def shape_of(tensor: relax.Expr) -> Shape:
     return tuple(int(size) for size in tensor.ty.shape)
 
@@ -58,8 +63,7 @@ class Operator(ABC):
 
     @classmethod
     def of_call(cls, call: relax.Call) -> Self:
-        values = {field.name: call.attrs[field.name] for field in fields(cls)}
-        return cls(**{key: tuple(value) if isinstance(value, ir.Array) else value for key, value in values.items()})
+        return cls(**{field.name: plain(call.attrs[field.name]) for field in fields(cls)})
 
     @classmethod
     def _legalize(cls, builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr:

@@ -71,7 +71,7 @@ class AveragePool2D(Pool2D, Summing, name="average_pool2d"):
             return te.compute(window.result_shape(x.shape[0], x.shape[3]), total)
 
         totals, counts = summed(counting=False), summed(counting=True)
-        return te.compute(totals.shape, lambda *i: rounded_mean_expr(totals[i], counts[i]).astype("int8"))
+        return te.compute(totals.shape, lambda *i: rounded_mean_expr(totals(*i), counts(*i)).astype("int8"))
 
     def accumulator(self, *args: Operand) -> Bounds:
         x = args[0]

@@ -52,14 +52,15 @@ class _Lowering:
         # A model takes about a cycle for each multiply-accumulate and a byte for each weight.
         byte_cycles = sum(map(_macs, convs)) / max(weights, 1) / _FLASH_PER_SPEED
         self.ranges = Ranges(main)
-        self.layers = LayerLowering(main, self.ranges, Tuning(target, byte_cycles))
+        lowering = LayerLowering(main, self.ranges, Tuning(target, byte_cycles))
+        self.layers = {node.var: layer for node in nodes(main) if (layer := lowering.lower(node))}
         self.functions: dict[ir.GlobalVar, ir.BaseFunc] = {}
         self.rewritten: dict[relax.Expr, relax.Expr] = {}
         self.count = 0
 
     def lowered(self, node: Node, operator: ops.Operator, args: list[relax.Expr]) -> relax.Expr | None:
         self.rewritten.update(zip(node.args, args, strict=True))
-        if (layer := self.layers.lower(node)) is None:
+        if (layer := self.layers.get(node.var)) is None:
             return None
         info, kernel = self.describe(node, layer.head), layer.kernel
         self.count += 1

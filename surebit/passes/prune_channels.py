@@ -56,9 +56,18 @@ class _Pruning:
         self.operands = {tensor for node in bindings if node.operator for tensor in (node.var, *node.args)}
         for value in (function.body.body, *function.params):
             self.pin(value)
-        for node in reversed(bindings):
-            self.visit(node)
-        self.kept = self.kept_by_family()
+        # A channel that stays only for its family's sake is computed exactly all the same, so it reads inputs too.
+        while True:
+            for node in reversed(bindings):
+                self.visit(node)
+            self.kept = self.kept_by_family()
+            results = [node.var for node in bindings if node.operator]
+            unread = [var for var in results if (self.keeps(var) & ~self.read.get(var, np.False_)).any()]
+            if not unread:
+                break
+            for var in unread:
+                self.mark(self.read, var, self.keeps(var))
+                self.mark(self.needed, var, self.keeps(var))
 
     def family(self, tensor: relax.Expr) -> relax.Expr:
         while not (parent := self.parent.setdefault(tensor, tensor)).same_as(tensor):

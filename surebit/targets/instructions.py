@@ -11,8 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tvm import tirx
-
-Expr = tirx.Expr
+from tvm.tirx import Expr
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Pooling: a tuned routine for the windows that lie inside the image, and plain loops for those that the border cuts."""
+"""Pooling: a tuned routine for the windows inside the image, and plain loops for those that the border cuts."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -108,6 +108,8 @@ class _Window:
                 yield self.layer.input_at(0, y, x)
 
     def largest(self, larger: Callable[[Expr, Expr], Expr], read: Callable[[ir.Var, Index], Expr]) -> Expr:
+        if all(isinstance(size, int) and size == 1 for size in (self.height, self.width)):
+            return read(self.x, self.first)
         best = self.b.variable("best", read(self.x, self.first))
         for tap in self.taps():
             if not (isinstance(tap, int) and tap == 0):

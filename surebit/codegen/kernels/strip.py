@@ -12,7 +12,7 @@ from tvm import ir, tirx
 
 from ...numerics.bounds import Ints
 from ...targets.instructions import even_bytes, odd_bytes
-from ..builder import Builder, Index, Routine, address, as_expr, load, load_word, negation
+from ..builder import Builder, Index, Routine, address, as_expr, between, load, load_word, negation
 from .fill import fill_routine
 from .matmul import widened_order
 from .weighted import WeightedLayer
@@ -95,12 +95,12 @@ class Strip:
         layer, rows, columns = self.layer, self.layer.rows, self.layer.columns
         top = b.let("top", oy * rows.stride - rows.before)
         left = b.let("left", ox * columns.stride - columns.before)
-        rows_inside = tirx.all(top >= 0, top <= rows.size - rows.span(1)) if rows.has_padding else as_expr(True, "bool")
+        rows_inside = between(top, 0, rows.size - rows.span(1)) if rows.has_padding else as_expr(True, "bool")
         if columns.has_padding and self.pixels == columns.outputs:
             # The side borders are the same for every row, so they stay once they are written.
             keeps_padding = tirx.all(rows_inside, oy > 0)
         elif columns.has_padding:
-            keeps_padding = tirx.all(rows_inside, left >= 0, left <= columns.size - columns.span(self.pixels))
+            keeps_padding = tirx.all(rows_inside, between(left, 0, columns.size - columns.span(self.pixels)))
         else:
             keeps_padding = rows_inside
         with b.when(negation(keeps_padding)):
@@ -118,7 +118,7 @@ class Strip:
                 with b.when(negation(rows_inside)):
                     for ky in b.loop(rows.taps, "ky"):
                         y, to = b.let("y", top + ky * rows.dilation), address(strip, place + ky * layer.depth)
-                        with b.when(tirx.all(y >= 0, y < rows.size)):
+                        with b.when(between(y, 0, rows.size - 1)):
                             b.call(self._copy_routine(x, strip, 1), address(x, source + y * row_size), to, count)
 
     def _positions_inside(self, b: Builder, start: Index, pixels: Index) -> tuple[Index, Index]:

@@ -1,0 +1,47 @@
+import importlib.util
+
+import pytest
+
+import surebit
+from surebit.targets.cortex_m4 import CORE
+from surebit.targets.target import Line
+
+
+@pytest.mark.parametrize(
+    ("code", "cycles"),
+    [
+        ("ldr r0, [r1]; ldr r2, [r1, #4]; smlad r3, r0, r2, r3", 4),
+        ("ldr r0, [r1]; ldr r2, [r0]", 4),
+        ("adds r1, r1, #4; ldr r0, [r1]", 4),
+        ("push {r4, r5, lr}; strb r0, [r1, r2]; sdiv r0, r0, r1", 13),
+    ],
+)
+def test_timing_follows_the_manual(code, cycles):
+    assert CORE.cycles([Line(*text.split(" ", 1), 4) for text in code.split("; ")]) == cycles
+
+
+@pytest.mark.parametrize("target", ["generic", "cortex-m4"])
+def test_figures_are_consistent(example, target):
+    model = surebit.compile(example, target)
+    report = surebit.bench(model)
+    assert report.cycles == sum(layer.cycles for layer in report.layers)
+    assert [layer.index for layer in report.layers] == [0, 1, 2, 3, 4, 5, 6, 8, 9]
+    assert all(layer.cycles > layer.macs / 2 and layer.hot_loop_bytes <= 1024 for layer in report.layers)
+    assert report.layers[5].hot_loop_bytes > 0 and report.stack_bytes > 0
+    assert report.ram_bytes == model.arena_bytes and report.flash_bytes > model.constant_bytes
+
+
+@pytest.mark.parametrize("cc", ["gcc", "clang"])
+def test_agrees_with_the_outside_meter(shared, tool, tmp_path, cc):
+    gcc, _ = tool("arm-none-eabi-gcc"), tool("qemu-system-arm")
+    spec = importlib.util.spec_from_file_location("yardstick", shared / "yardstick.py")
+    yardstick = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(yardstick)
+    path = shared / "models" / "mlperf_sww.tflite"
+    model = surebit.compile(path, "cortex-m4", name="net")
+    model.write(tmp_path)
+    theirs, ours = (
+        yardstick.cost(path, tmp_path, "cortex-m4", cc),
+        surebit.bench(model, cc=gcc if cc == "gcc" else None),
+    )
+    assert (ours.cycles, ours.flash_bytes) == pytest.approx((theirs["cycles"], theirs["flash"]), rel=0.03)

@@ -1,0 +1,63 @@
+"""Helpers that many tests use."""
+
+import numpy as np
+import pytest
+from tflite_writer import ModelWriter
+from typer.testing import CliRunner
+
+import surebit
+from surebit.cli.main import app
+from surebit.ops.graph import nodes
+from surebit.run.execute import execute
+from surebit.run.toolchain import Toolchain
+
+WARNINGS = ["-Wall", "-Wextra", "-Werror"]
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+
+
+def cli(*args):
+    return CliRunner().invoke(app, [str(arg) for arg in args], catch_exceptions=False)
+
+
+def noise(tensors, seed=0):
+    rng = np.random.default_rng(seed)
+    return [rng.integers(-128, 128, tensor.shape, np.int8) for tensor in tensors]
+
+
+def tflite_micro_tensors(path, inputs):
+    """A function from a tensor's index in the file to its value after one run of TFLite Micro."""
+    runtime = pytest.importorskip("tflite_micro").runtime
+    config = runtime.InterpreterConfig.kPreserveAllTensors
+    interpreter = runtime.Interpreter.from_file(str(path), arena_size=1 << 25, intrepreter_config=config)
+    for index, values in enumerate(inputs):
+        interpreter.set_input(values, index)
+    interpreter.invoke()
+    return lambda index: interpreter.GetTensor(index, 0)["tensor_data"]
+
+
+def stored_vectors(path):
+    """The samples in the .npz beside a public model, and the first output for each."""
+    vectors = np.load(path.with_suffix(".npz"))
+    columns = [vectors[name] for name in sorted(vectors) if name.startswith("in")]
+    return [list(sample) for sample in zip(*columns, strict=True)], vectors["out0"]
+
+
+def answers(model, samples, cc=None, flags=()):
+    """The first output of the shipped C for each sample."""
+    return np.array([outputs[0] for outputs in execute(model, samples, Toolchain(cc, tuple(flags)), traced=False)])
+
+
+def assert_checks(path, target, **options):
+    report = surebit.check(surebit.compile(path, target), random=2, **{"cflags": WARNINGS} | options)
+    assert report.passed, str(report.mismatch)
+
+
+def calls(module, kind):
+    return [node for node in nodes(module["main"]) if isinstance(node.operator, kind)]
+
+
+def one_dense(path, weights, bias=None, zero_point=-128, ratio=1 / 512, out_zero_point=0, activation="NONE"):
+    model, weights = ModelWriter(), np.array(weights, ndmin=2)
+    x = model.input((1, weights.shape[1]), 1.0, zero_point)
+    model.dense(x, weights, ratio, bias, (1.0, out_zero_point), activation)
+    return model.save(path)
