@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .errors import SurebitError
+from .options import Options
 
 if TYPE_CHECKING:
     from .codegen.c_files import emit_c
@@ -16,6 +17,7 @@ __all__ = [
     "BenchReport",
     "CheckReport",
     "CompiledModel",
+    "Options",
     "SurebitError",
     "bench",
     "check",

@@ -9,18 +9,20 @@ import tvm
 from tvm import IRModule
 
 from .codegen.c_files import CModel, check_name, emit_c
-from .frontends import from_tflite
+from .frontends import load
+from .options import DEFAULTS, Options
 from .output_folder import BANNER, write_files
-from .passes import pipeline
+from .passes import contract_pipeline, lowering_pipeline
 
 FilePath = str | PathLike[str]
 
 
 @dataclass(frozen=True)
 class CompiledModel(CModel):
-    """A model's C, with the Relax module that it was compiled from. `check` and `bench` take this."""
+    """A model's C, which `check` and `bench` take. `source` is what it must equal, before any optimization."""
 
     source: IRModule
+    options: Options
 
     def write(self, folder: FilePath) -> None:
         write_files(Path(folder), self.files)
@@ -42,19 +44,25 @@ def _default_name(model: FilePath | IRModule) -> str:
 
 
 def compile(
-    model: FilePath | IRModule, target: str = "generic", *, name: str | None = None, dump_ir: FilePath | None = None
+    model: FilePath | IRModule,
+    target: str = "generic",
+    options: Options = DEFAULTS,
+    *,
+    name: str | None = None,
+    dump_ir: FilePath | None = None,
 ) -> CompiledModel:
-    """Compiles a .tflite file, or a module from `from_tflite`. Nothing is written but the IR, if that is asked for."""
+    """Compiles a model file, or a module from a frontend. Nothing is written but the IR, if that is asked for."""
     name = _default_name(model) if name is None else name
     check_name(name)
-    passes = pipeline(target)
-    source = model if isinstance(model, IRModule) else from_tflite(model)
-    snapshots = {"Import": source}
+    passes = lowering_pipeline(target, options)
+    snapshots = {"Import": model if isinstance(model, IRModule) else load(model)}
     with tvm.transform.PassContext(instruments=[_Snapshots(snapshots)] if dump_ir else []):
-        compiled = CompiledModel(**vars(emit_c(passes(source), name)), source=source)
+        source = contract_pipeline(options)(snapshots["Import"])
+        compiled = CompiledModel(**vars(emit_c(passes(source), name, options)), source=source, options=options)
     if dump_ir:
         scripts = {
-            f"{i}_{stage}.py": f"# {BANNER}\n{module.script()}\n" for i, (stage, module) in enumerate(snapshots.items())
+            f"{i:02}_{stage}.py": f"# {BANNER}\n{module.script()}\n"
+            for i, (stage, module) in enumerate(snapshots.items())
         }
         write_files(Path(dump_ir), scripts)
     return compiled

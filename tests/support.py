@@ -7,9 +7,11 @@ from typer.testing import CliRunner
 
 import surebit
 from surebit.cli.main import app
+from surebit.numerics.contracts import CONTRACTS
 from surebit.ops.graph import nodes
+from surebit.options import DEFAULTS
 from surebit.run.execute import execute
-from surebit.run.toolchain import Toolchain
+from surebit.run.machines import machine_for
 
 WARNINGS = ["-Wall", "-Wextra", "-Werror"]
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
@@ -44,16 +46,23 @@ def stored_vectors(path):
 
 def answers(model, samples, cc=None, flags=()):
     """The first output of the shipped C for each sample."""
-    return np.array([outputs[0] for outputs in execute(model, samples, Toolchain(cc, tuple(flags)), traced=False)])
+    return np.array(
+        [outputs[0] for outputs in execute(model, samples, machine_for(model.target, cc, flags), traced=False)]
+    )
 
 
-def assert_checks(path, target, **options):
-    report = surebit.check(surebit.compile(path, target), random=2, **{"cflags": WARNINGS} | options)
+def assert_checks(path, target, options=DEFAULTS, **settings):
+    report = surebit.check(surebit.compile(path, target, options), random=2, **{"cflags": WARNINGS} | settings)
     assert report.passed, str(report.mismatch)
 
 
 def calls(module, kind):
     return [node for node in nodes(module["main"]) if isinstance(node.operator, kind)]
+
+
+def rescale_of(ratios, contract="tflite-micro"):
+    ratios = np.array(ratios, np.float64, ndmin=1)
+    return CONTRACTS[contract].rescale(ratios, np.ones_like(ratios))
 
 
 def one_dense(path, weights, bias=None, zero_point=-128, ratio=1 / 512, out_zero_point=0, activation="NONE"):

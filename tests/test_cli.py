@@ -21,7 +21,7 @@ def test_compile_shows_each_proof_then_flash_and_ram(path, tmp_path):
 def test_dump_ir_has_a_file_for_each_pass(example, tmp_path):
     cli("compile", example, "--target", "cortex-m4", "-o", tmp_path / "c", "--dump-ir", tmp_path / "ir")
     dumps = {name.split("_")[1]: text.decode() for name, text in sorted(listing(tmp_path / "ir").items())}
-    assert list(dumps)[:2] == ["Import.py", "PruneChannels.py"] and "PlanArena.py" in dumps
+    assert next(iter(dumps)) == "Import.py" and {"PruneChannels.py", "PlanArena.py"} < set(dumps)
     assert "surebit.multiply_round" in dumps["SpellOutRounding.py"] and "T.prim_func" in dumps["LowerToKernels.py"]
 
 

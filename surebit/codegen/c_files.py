@@ -14,6 +14,7 @@ from tvm import IRModule
 from ..errors import SurebitError
 from ..numerics.bounds import bits_needed
 from ..ops.interface import Port, ports
+from ..options import DEFAULTS, Options
 from ..output_folder import BANNER
 from ..targets import get_target
 from .c_functions import CFunctions
@@ -71,11 +72,12 @@ _TEMPLATES.filters |= {
     "initializer": _initializer,
     "body": lambda lines: textwrap.indent("\n".join(lines), INDENT),
     "float32": lambda value: f"{np.format_float_scientific(np.float32(value), trim='0')}f",
+    "section": lambda name: f' __attribute__((section("{name}")))' if name else "",
     "bits": lambda ends: bits_needed(*ends),
 }
 
 
-def emit_c(module: IRModule, name: str) -> CModel:
+def emit_c(module: IRModule, name: str, options: Options = DEFAULTS) -> CModel:
     """Prints a module that has been through the "surebit" pipeline. `name` starts its files' and functions' names."""
     check_name(name)
     main, program = module["main"], Program.of(module)
@@ -103,6 +105,8 @@ def emit_c(module: IRModule, name: str) -> CModel:
         "banner": f"{BANNER} {version('surebit')} for the target {target.name}. Edits will be overwritten.",
         "model": model,
         "NAME": name.upper(),
+        "options": options,
+        "target": target,
         "isa": target.instruction_set,
         "program": program,
         "offsets": functions.offsets,

@@ -10,7 +10,7 @@ from .c_printer import CPrinter, c_type
 from .program import Step
 from .tir import ASSEMBLY, element_type, scratch_of
 
-ARENA_VIEWS = {"int8": ("bytes", 1), "int16": ("halves", 2)}
+ARENA_VIEWS = {"int8": ("bytes", 1), "int16": ("halves", 2), "int32": ("words", 4)}
 
 
 @dataclass(frozen=True)
@@ -46,18 +46,18 @@ class CFunctions:
         routines: list[CRoutine] = []
         printer = CPrinter(lambda var: self._routine(var, routines))
         buffers = list(zip(step.kernel.params, [*step.args, step.output], strict=True))
-        buffers += [] if step.scratch is None else [(scratch_of(step.kernel), step.scratch)]
+        buffers += zip(scratch_of(step.kernel), step.scratch, strict=True)
         pointers = {}
         for buffer, place in buffers:
             name, dtype = printer.declare(buffer), element_type(buffer)
             if isinstance(place, int):
                 view, size = ARENA_VIEWS[dtype]
                 source, read_only = (
-                    f"&arena.{view}[{self.offsets[place] // size}]",
-                    place not in (step.output, step.scratch),
+                    f"&arena->{view}[{self.offsets[place] // size}]",
+                    place not in (step.output, *step.scratch),
                 )
             else:
-                source, read_only = f"layer{step.layer.index}_{name}", True
+                source, read_only = f"{step.layer.label}_{name}", True
             pointers[buffer] = f"{'const ' * read_only}{c_type(dtype)} *const {name} = {source};", source, place
         body = printer.block(step.kernel.body)
         used = [pointer for buffer, pointer in pointers.items() if buffer in printer.used]

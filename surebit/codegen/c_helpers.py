@@ -9,7 +9,13 @@ from .c_printer import CPrinter
 
 
 def _own_helpers() -> dict[str, str]:
-    helpers = {}
+    helpers = {
+        "leading_zeros64": """int32_t leading_zeros64(int64_t value) {
+    int32_t zeros = 64;
+    for (uint64_t rest = (uint64_t)value; rest; rest >>= 1) zeros--;
+    return zeros;
+}"""
+    }
     for bits in (32, 64):
         for name, symbol in (("min", "<"), ("max", ">")):
             kind = f"int{bits}_t"

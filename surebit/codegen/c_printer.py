@@ -169,4 +169,6 @@ class CPrinter:
             return (element.removesuffix("[0]"), _ATOM) if element.endswith("[0]") else (f"&{element}", _PREFIX)
         if name == "tirx.reinterpret":
             return self._expression(args[0]) if args[0].ty.dtype.lanes > 1 else self._cast(dtype_of(call), args[0])
+        if name == "prim.clz":
+            return self._call("leading_zeros64", *args), _ATOM
         return self._call(INSTRUCTIONS[name].name, *args), _ATOM

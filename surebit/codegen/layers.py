@@ -9,10 +9,13 @@ from tvm import relax
 from .. import ops
 from ..errors import SurebitError
 from ..numerics.bounds import ints
-from ..numerics.rounding import Requantization, Rescale
-from ..ops.graph import Node, nodes
+from ..numerics.rounding import Requantization
+from ..ops.graph import Node
+from ..ops.layer_view import Layers, LayerView
+from ..ops.operator import dtype_of
 from ..ops.ranges import Ranges
 from .kernels.add import Term, add_kernel
+from .kernels.clamp import clamp_kernel
 from .kernels.conv import conv_kernel
 from .kernels.depthwise import depthwise_kernel
 from .kernels.kernel import Kernel, Tuning
@@ -23,46 +26,29 @@ from .kernels.weighted import WeightedLayer
 
 @dataclass(frozen=True, eq=False)
 class Lowered:
-    """`head` is the operator that does the layer's work, ahead of its rounding and its clamp."""
-
     kernel: Kernel
     inputs: list[relax.Expr]
-    head: Node
 
 
 class LayerLowering:
-    def __init__(self, function: relax.Function, ranges: Ranges, tuning: Tuning) -> None:
-        self._nodes = {node.var: node for node in nodes(function)}
-        self._ranges, self._tuning = ranges, tuning
+    def __init__(self, layers: Layers, ranges: Ranges, tuning: Tuning) -> None:
+        self._layers, self._ranges, self._tuning = layers, ranges, tuning
 
-    def lower(self, last: Node) -> Lowered | None:
-        """The layer that this node ends, if it ends one."""
-        if isinstance(last.operator, ops.Softmax):
-            *rows, depth = self._ranges[last.var].shape
-            return Lowered(softmax_kernel(math.prod(rows), depth, last.operator.step), last.args, last)
-        if not isinstance(clamp := last.operator, ops.Clamp):
-            return None
-        head = self._nodes.get(last.args[0])
-        if head and isinstance(head.operator, ops.Pool2D) and clamp.zero_point == 0:
-            return self._pool(head, head.operator, clamp)
-        head, rescale = self._rescale(last.args[0], ops.Conv2D, ops.Add)
-        contract = Requantization(rescale, clamp.zero_point, clamp.low, clamp.high)
-        if isinstance(head.operator, ops.Conv2D):
-            return self._conv(head, head.operator, contract)
-        return self._add(head, contract)
-
-    def _producer(self, value: relax.Expr, *kinds: type[ops.Operator]) -> Node:
-        node = self._nodes.get(value)
-        if node is None or not isinstance(node.operator, kinds):
-            wanted = " or ".join(kind.name for kind in kinds)
-            raise SurebitError(f"no kernel fits: an operand must come from {wanted}; SpellOutRounding has to run first")
-        return node
-
-    def _rescale(self, value: relax.Expr, *sources: type[ops.Operator]) -> tuple[Node, Rescale]:
-        shift = self._producer(value, ops.ShiftRound)
-        multiply = self._producer(shift.args[0], ops.MultiplyRound)
-        constants = (ints(self._ranges[arg].values) for arg in (*multiply.args[1:], shift.args[1]))
-        return self._producer(multiply.args[0], *sources), Rescale(*constants)
+    def lower(self, layer: LayerView) -> Lowered:
+        head, contract = layer.head, layer.requantization
+        match head.operator, layer.last.operator:
+            case ops.Conv2D() as conv, _ if contract:
+                return self._conv(head, conv, contract)
+            case ops.Add(), _ if contract:
+                return self._add(head, contract)
+            case ops.Pool2D() as pool, ops.Clamp() as clamp if not contract:
+                return self._pool(head, pool, clamp)
+            case ops.Softmax(step), _ if not contract:
+                *rows, depth = self._ranges[head.var].shape
+                return Lowered(softmax_kernel(math.prod(rows), depth, step), head.args)
+            case ops.Clamp(_, low, high), _ if not contract and dtype_of(head.args[0]) == "int8":
+                return Lowered(clamp_kernel(math.prod(self._ranges[head.var].shape), low, high), head.args)
+        raise SurebitError(f"no kernel fits the layer that ends in {layer.last.var.name}")
 
     def _conv(self, head: Node, conv: ops.Conv2D, contract: Requantization) -> Lowered:
         x, weights, bias = operands = self._ranges.operands(head)
@@ -84,26 +70,26 @@ class LayerLowering:
         ).without_idle_taps()
         # One input channel with many filters is an ordinary convolution, whose tiles share each load between filters.
         is_depthwise = layer.depth == 1 and layer.bits <= 32 and (layer.channels > 1 or layer.outputs == 1)
-        return Lowered((depthwise_kernel if is_depthwise else conv_kernel)(layer, self._tuning), head.args[:1], head)
+        return Lowered((depthwise_kernel if is_depthwise else conv_kernel)(layer, self._tuning), head.args[:1])
 
     def _add(self, head: Node, contract: Requantization) -> Lowered:
         terms, inputs = [], []
         for arg in head.args:
-            widen, rescale = self._rescale(arg, ops.Widen)
-            assert isinstance(widen.operator, ops.Widen)
-            codes = self._ranges[widen.args[0]]
+            widen, rescale = self._layers.rescaled(arg)
             if (
-                widen.operator.shift > 20
+                not (widen and rescale.steps and isinstance(widen.operator, ops.Widen))
+                or widen.operator.shift > 20
                 or rescale.ratio.max() > 0.5
                 or np.ptp(rescale.ratio)
                 or np.ptp(contract.rescale.ratio)
             ):
                 raise SurebitError(f"no kernel fits {head.var.name}: it is not an addition as TFLite defines it")
+            codes = self._ranges[widen.args[0]]
             terms.append(
                 Term(codes.shape, codes.bounds.extremes, widen.operator.zero_point, widen.operator.shift, rescale[:1])
             )
             inputs.append(widen.args[0])
-        return Lowered(add_kernel(terms, contract[:1], self._tuning), inputs, head)
+        return Lowered(add_kernel(terms, contract[:1], self._tuning), inputs)
 
     def _pool(self, head: Node, pool: ops.Pool2D, clamp: ops.Clamp) -> Lowered:
         (x,) = self._ranges.operands(head)
@@ -113,4 +99,4 @@ class LayerLowering:
         layer = PoolLayer(
             x.shape[0], window.rows, window.columns, x.shape[3], isinstance(pool, ops.AveragePool2D), bits, acting
         )
-        return Lowered(pool_kernel(layer, self._tuning), head.args, head)
+        return Lowered(pool_kernel(layer, self._tuning), head.args)

@@ -14,6 +14,8 @@ from .tir import buffer_bytes, scratch_of
 
 # Attributes: of a kernel, what `LayerInfo` holds and its `Kernel.leads`; of `main`, the target's name and the arena.
 LAYER, LEADS, TARGET, ARENA = "surebit.layer", "surebit.leads", "surebit.target", "surebit.arena"
+# Of a kernel: the least and the greatest value of each of the layer's inputs.
+INPUT_RANGES = "surebit.input_ranges"
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,11 @@ class LayerInfo:
     accumulator: tuple[int, int] | None = None
     accumulator_bits: int | None = None
 
+    @property
+    def label(self) -> str:
+        """Starts the layer's names in C. The clamp of input `i` has the index `-1 - i`."""
+        return f"layer{self.index}" if self.index >= 0 else f"input{-1 - self.index}"
+
 
 @dataclass(frozen=True, eq=False)
 class Step:
@@ -41,7 +48,7 @@ class Step:
     kernel: tirx.PrimFunc
     args: list[int | NDArray]
     output: int
-    scratch: int | None
+    scratch: list[int]
 
     @property
     def layer(self) -> LayerInfo:
@@ -77,9 +84,8 @@ class Program:
                 callee, operands = node.args[:2]
                 args = [memory[arg] if arg in memory else arg.value.numpy() for arg in operands.fields]
                 memory[node.var] = allocate(math.prod(shape_of(node.var)))
-                scratch = scratch_of(module[callee])
-                scratch_memory = None if scratch is None else allocate(buffer_bytes(scratch))
-                steps.append(Step(callee.name_hint, module[callee], args, memory[node.var], scratch_memory))
+                scratch = [allocate(buffer_bytes(buffer)) for buffer in scratch_of(module[callee])]
+                steps.append(Step(callee.name_hint, module[callee], args, memory[node.var], scratch))
             elif not isinstance(node.value, relax.Tuple):
                 raise SurebitError(
                     f"{node.var.name} has no kernel: LowerToKernels has to run first, on surebit operators"

@@ -41,10 +41,10 @@ def statements(body: tirx.Stmt) -> Iterator[tirx.Stmt]:
         yield body
 
 
-def scratch_of(kernel: tirx.PrimFunc) -> ir.Var | None:
-    """The one buffer of working memory that a kernel may allocate, at its top level."""
+def scratch_of(kernel: tirx.PrimFunc) -> list[ir.Var]:
+    """The working memory that a kernel allocates, at its top level."""
     allocated = (statement.buffer for statement in statements(kernel.body) if isinstance(statement, tirx.AllocBuffer))
-    return next((buffer for buffer in allocated if not is_variable(buffer)), None)
+    return [buffer for buffer in allocated if not is_variable(buffer)]
 
 
 def callees(kernel: tirx.PrimFunc) -> list[ir.GlobalVar]:

@@ -2,4 +2,6 @@
 
 from .tflite_import import from_tflite
 
-__all__ = ["from_tflite"]
+load = from_tflite
+
+__all__ = ["from_tflite", "load"]

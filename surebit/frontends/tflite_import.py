@@ -1,5 +1,6 @@
 """Builds the Relax module of a TFLite model."""
 
+import hashlib
 from collections import defaultdict
 from os import PathLike
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from tvm import IRModule, relax
 
 from ..errors import SurebitError
-from ..ops.interface import Port, with_ports
+from ..ops.interface import SOURCE_DIGEST, SOURCE_OPERATORS, Port, with_ports
 from ..ops.operator import shape_of
 from .tflite_file import FileModel, FileTensor, read_model
 from .tflite_layer import Layer, quantization_of
@@ -23,7 +24,8 @@ def from_tflite(path: str | PathLike[str]) -> IRModule:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise SurebitError(f"the file is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-        return _import_model(read_model(data))
+        function = _import_model(read_model(data))
+        return IRModule({"main": function.with_attr(SOURCE_DIGEST, hashlib.sha256(data).hexdigest())})
     except OSError as error:
         raise SurebitError(f"{path}: cannot read the file: {error.strerror}") from error
     except SurebitError as error:
@@ -60,7 +62,7 @@ def _import_layer(layer: Layer) -> None:
     layer.computed[layer.output] = result
 
 
-def _import_model(model: FileModel) -> IRModule:
+def _import_model(model: FileModel) -> relax.Function:
     _refuse_unsupported_operators(model)
     if not model.inputs or not model.outputs or len(set(model.inputs)) < len(model.inputs):
         raise SurebitError("the model needs at least one input and one output, and no input twice")
@@ -77,4 +79,5 @@ def _import_model(model: FileModel) -> IRModule:
     body = relax.SeqExpr([relax.DataflowBlock([*bindings, relax.VarBinding(outputs, results)])], outputs)
     function = relax.BlockBuilder().normalize(relax.Function(params, body, results.ty))
     function = with_ports(function.with_attr("global_symbol", "main"), "inputs", [_port(x) for x in model.inputs])
-    return IRModule({"main": with_ports(function, "outputs", [_port(tensor) for tensor in model.outputs])})
+    function = with_ports(function, "outputs", [_port(tensor) for tensor in model.outputs])
+    return function.with_attr(SOURCE_OPERATORS, [operator.kind for operator in model.operators])

@@ -11,6 +11,7 @@ from tvm import relax
 
 from .. import ops
 from ..errors import SurebitError
+from ..numerics.contracts import TFLITE_MICRO
 from ..numerics.quantization import INT8_MAX, INT8_MIN, Quantization
 from ..numerics.rounding import RATIO_LIMIT
 from ..ops.graph import constant_of
@@ -67,7 +68,12 @@ class Layer:
     @property
     def notes(self) -> dict[str, Any]:
         """These mark the call that gives the layer's output."""
-        return {"layer": self.index, "kind": self.operator.kind, "output_shape": self.output.shape}
+        return {
+            "layer": self.index,
+            "kind": self.operator.kind,
+            "output_shape": self.output.shape,
+            "scale": quantization_of(self.output).scale,
+        }
 
     def optional_input(self, position: int) -> FileTensor | None:
         return self.operator.inputs[position] if position < len(self.operator.inputs) else None
@@ -122,11 +128,17 @@ class Layer:
             return relax.const(values.reshape(shape))
         return value if shape == shape_of(value) else self.emit(ops.Reshape(shape)(value), "view")
 
-    def rescale(self, value: relax.Expr, ratio: ArrayLike) -> relax.Var:
-        ratios = np.resize(np.asarray(ratio, np.float64), channels_of(shape_of(value)))
+    def rescale(self, value: relax.Expr, numerator: ArrayLike, denominator: float, role: str = "output") -> relax.Var:
+        """The arguments are those of `ops.Rescale`."""
+        parts = [
+            np.resize(np.asarray(part, np.float64), channels_of(shape_of(value))) for part in (numerator, denominator)
+        ]
+        ratios = parts[0] / parts[1]
         if not ratios.max() < RATIO_LIMIT:
             raise SurebitError(f"its scales give the multiplier {ratios.max():g}; it must be below {RATIO_LIMIT:,}")
-        return self.emit(ops.Rescale()(value, relax.const(ratios, "float64")), "scaled")
+        return self.emit(
+            ops.Rescale(TFLITE_MICRO, role)(value, *(relax.const(part, "float64") for part in parts)), "scaled"
+        )
 
     def clamp(self, value: relax.Expr, zero_point: int) -> relax.Var:
         """Ends the layer with its fused activation."""

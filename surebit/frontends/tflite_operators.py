@@ -18,21 +18,27 @@ from .tflite_layer import Layer, quantization_of, weight_scales
 
 # Exact for every model; ChooseAccumulators narrows it where the proof allows.
 _UNPROVEN_BITS = 64
+# Keeps every sum below `rounding.SUM_LIMIT`.
+MAX_TERMS = 2**22
 _ADD_FRACTION_BITS = 20
 _POOL_SCALE_TOLERANCE = 1e-6
 
 
-def _weighted_sum(layer: Layer, conv: ops.Conv2D, x: relax.Expr, weights: NDArray, sum_scale: NDArray) -> relax.Var:
+def _weighted_sum(
+    layer: Layer, conv: ops.Conv2D, x: relax.Expr, weights: NDArray, sum_scale: NDArray, role: str = "output"
+) -> relax.Var:
     outputs, depth, channels = len(weights), weights.shape[3], shape_of(x)[3]
     if channels % depth or outputs % (channels // depth):
         raise SurebitError(f"its weights of shape {layer.input(1).shape} do not suit {channels} input channels")
+    if weights[0].size > MAX_TERMS:
+        raise SurebitError(f"each of its sums has {weights[0].size:,} terms; the limit is {MAX_TERMS:,}")
     bias = layer.optional_input(2)
     biases = bias.values("int32").ravel() if bias else np.zeros(outputs, np.int32)
     if biases.size != outputs:
         raise SurebitError(f"it has {biases.size} biases for {outputs} output channels")
     output = quantization_of(layer.output)
     total = layer.emit(conv(x, relax.const(np.ascontiguousarray(weights)), relax.const(biases.copy())), "sum")
-    return layer.clamp(layer.rescale(total, sum_scale.astype(np.float64) / output.scale), output.zero_point)
+    return layer.clamp(layer.rescale(total, sum_scale, output.scale, role), output.zero_point)
 
 
 def _convolution(layer: Layer, weights: NDArray, channel_axis: int) -> relax.Expr:
@@ -62,12 +68,12 @@ def _fully_connected(layer: Layer) -> relax.Expr:
     if layer.operator.options.get("WeightsFormat", 0) != tflite.FullyConnectedOptionsWeightsFormat.DEFAULT:
         raise SurebitError("its weights are in a shuffled format")
     scales = weight_scales(layer.input(1), 0)
-    # With one weight scale, TFLite Micro rounds this product to float32.
-    with np.errstate(over="ignore"):
-        sum_scale = (np.float32 if scales.size == 1 else np.float64)(source.scale) * scales
+    sum_scale, role = np.float64(source.scale) * scales, "per-tensor dense" if scales.size == 1 else "output"
     depth = weights.shape[1]
     rows = layer.reshape(x, (1, 1, math.prod(shape_of(x)) // depth, depth))
-    codes = _weighted_sum(layer, ops.Conv2D(_UNPROVEN_BITS, source.zero_point), rows, weights[:, None, None], sum_scale)
+    codes = _weighted_sum(
+        layer, ops.Conv2D(_UNPROVEN_BITS, source.zero_point), rows, weights[:, None, None], sum_scale, role
+    )
     return layer.reshape(codes, (*layer.output.shape[:-1], len(weights)))
 
 
@@ -81,12 +87,15 @@ def _add(layer: Layer) -> relax.Expr:
     common = 2 * max(source.scale for _, source in operands)
     terms = [
         layer.rescale(
-            layer.emit(ops.Widen(source.zero_point, _ADD_FRACTION_BITS)(value), "wide"), source.scale / common
+            layer.emit(ops.Widen(source.zero_point, _ADD_FRACTION_BITS)(value), "wide"),
+            source.scale,
+            common,
+            "alignment",
         )
         for value, source in operands
     ]
     total = layer.emit(ops.Add()(*terms), "sum")
-    return layer.clamp(layer.rescale(total, common / (2**_ADD_FRACTION_BITS * output.scale)), output.zero_point)
+    return layer.clamp(layer.rescale(total, common, 2**_ADD_FRACTION_BITS * output.scale), output.zero_point)
 
 
 def _pool(layer: Layer, kind: Callable[..., ops.Pool2D]) -> relax.Expr:

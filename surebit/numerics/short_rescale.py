@@ -7,7 +7,6 @@ import numpy as np
 from .bounds import Bounds, Ints, Mask, ints
 from .modular import first_multiple_between
 from .quantization import INT8_MAX, INT8_MIN
-from .rounding import Requantization
 from .staircase import Staircase
 
 # 256 codes times 2^(32 + shift) must fit int64 while we search.
@@ -16,9 +15,9 @@ _MAX_FITTED_SHIFT = 21
 _MAX_WEIGHT_GAIN = 7
 
 
-def clamp_base(contract: Requantization) -> int:
+def clamp_base(low: int, high: int) -> int:
     """A clamp narrower than int8 starts with an unsigned saturation, so it counts codes from its floor."""
-    return 0 if (contract.low, contract.high) == (INT8_MIN, INT8_MAX) else contract.low
+    return 0 if (low, high) == (INT8_MIN, INT8_MAX) else low
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +38,10 @@ class ShortRescale:
     base: int
 
 
+def _scaled(short: ShortRescale, offset_sum: Ints) -> Ints:
+    return (((offset_sum << short.gain) * short.multiplier + 2**31) >> 32) + short.addend
+
+
 @dataclass(frozen=True, eq=False)
 class _Problem:
     """`room` bounds whatever else has to fit int32 beside the finished sum, once offset and times 2^native_gain."""
@@ -49,17 +52,17 @@ class _Problem:
 
     @property
     def base(self) -> int:
-        return clamp_base(self.stairs.contract)
+        return clamp_base(self.stairs.contract.low, self.stairs.contract.high)
 
     def proves(self, short: ShortRescale) -> Mask:
         """The channels on which the sequence cannot overflow and equals the contract. No search is trusted."""
         gain, contract = np.maximum(short.gain, self.native_gain), self.stairs.contract
         fits = Bounds((self.room.low + short.offset) << gain, (self.room.high + short.offset) << gain).fits(32)
         fits &= Bounds(short.addend, short.addend).fits(32) & (short.multiplier >= 0) & (short.multiplier < 2**31)
-        held = np.where(fits, (self.stairs.points + short.offset) << short.gain, 0)
-        scaled = ((held * short.multiplier + 2**31) >> 32) + short.addend
-        fits &= Bounds(scaled[0] - 1, scaled[-1]).fits(32) & (short.shift >= 0) & (short.shift < 32)
-        codes = ((scaled - (short.nudge & (held < 0))) >> short.shift) + short.base
+        held = np.where(fits, self.stairs.points + short.offset, 0)
+        low, high = (_scaled(short, np.where(fits, end + short.offset, 0)) for end in (self.room.low, self.room.high))
+        fits &= Bounds(low - 1, high).fits(32) & (short.shift >= 0) & (short.shift < 32)
+        codes = ((_scaled(short, held) - (short.nudge & (held < 0))) >> short.shift) + short.base
         return fits & (np.clip(codes, contract.low, contract.high) == self.stairs.codes).all(0)
 
     def finest_shifts(self, gain: Ints) -> Ints:
@@ -113,12 +116,12 @@ class _Problem:
         short = ShortRescale(zeros, gain, zeros, zeros, zeros + self.finest_shifts(gain).min(), False, self.base)
         return self.fit_lines(short, zeros == 0)
 
-    def with_contract_constants(self, nudge: bool) -> ShortRescale | None:
-        """The contract's own two roundings, with a fitted line for any channel whose constants do not suit int32."""
-        contract = self.stairs.contract
-        shift, ones = contract.rescale.second_shift, np.ones_like(contract.rescale.multiplier)
+    def with_own_shifts(self, nudge: bool) -> ShortRescale | None:
+        """TFLite's own constants where they suit int32, and a fitted line for any other channel."""
+        contract, ones = self.stairs.contract, np.ones_like(self.room.low)
+        multiplier, _, shift = contract.rescale.double_rounding or (0 * ones, None, 0 * ones)
         addend = (1 << shift >> 1) + ((contract.zero_point - self.base) << shift)
-        short = ShortRescale(0 * ones, ones, contract.rescale.multiplier, addend, shift, nudge, self.base)
+        short = ShortRescale(0 * ones, ones, multiplier, addend, shift, nudge, self.base)
         wrong = ~self.proves(short)
         return self.fit_lines(replace(short, shift=np.where(wrong, self.finest_shifts(ones), shift)), wrong)
 
@@ -135,5 +138,5 @@ def shorten(stairs: Staircase, room: Bounds, native_gain: int | None, compact: b
         # Gain for the channels with the largest ratios lets all of them use the finest shift.
         finest = problem.finest_shifts(gain)
         gain = np.clip(min(finest.max(), finest.min() + _MAX_WEIGHT_GAIN) - finest, 0, None)
-    line = None if compact else problem.with_one_shift(ints(gain))
-    return line or problem.with_contract_constants(nudge=False) or problem.with_contract_constants(nudge=True)
+    line = None if compact and stairs.contract.rescale.double_rounding else problem.with_one_shift(ints(gain))
+    return line or problem.with_own_shifts(nudge=False) or problem.with_own_shifts(nudge=True)

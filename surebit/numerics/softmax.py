@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from .bounds import Ints, ints
+from .contracts import fixed_point
 from .quantization import INT8_MAX, INT8_MIN
-from .rounding import Rescale, multiply_round, shift_round
+from .rounding import multiply_round, shift_round
 
 ALMOST_ONE = 2**31 - 1
 DIFFERENCE_FRACTION_BITS = 26
@@ -51,10 +52,10 @@ def _exp(value: Ints) -> Ints:
 
 def exp_table(step: float) -> Ints:
     """`exp(-step * d)` in Q0 for each distance `d`, 0 to 255, below the largest code of a row."""
-    rescale = Rescale.of_ratio(min(step * 2**DIFFERENCE_FRACTION_BITS, ALMOST_ONE))
-    farthest = (31 << DIFFERENCE_FRACTION_BITS) >> int(31 - rescale.first_shift)
+    multiplier, exponent = fixed_point(min(step * 2**DIFFERENCE_FRACTION_BITS, ALMOST_ONE))
+    farthest = (31 << DIFFERENCE_FRACTION_BITS) >> int(exponent)
     distance = np.arange(min(farthest, 255) + 1)
-    scaled = _times(-distance << (31 - rescale.first_shift), rescale.multiplier)
+    scaled = _times(-distance << exponent, multiplier)
     return np.pad(_exp(scaled), (0, 256 - distance.size))
 
 

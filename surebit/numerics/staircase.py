@@ -9,6 +9,15 @@ from .bounds import Bounds, Ints
 from .rounding import Requantization
 
 
+def _first_reaching(contract: Requantization, targets: Ints, low: Ints, high: Ints) -> Ints:
+    """By bisection, the least accumulator from `low` to `high` that gives the target code or more; else `high`."""
+    while (low < high).any():
+        middle = (low + high) >> 1
+        reaches = contract(middle) >= targets
+        low, high = np.where(reaches, low, np.minimum(middle + 1, high)), np.where(reaches, middle, high)
+    return low
+
+
 @dataclass(frozen=True, eq=False)
 class Staircase:
     """The ends of each channel's range, and the accumulator on either side of each step, in order down a column.
@@ -22,25 +31,20 @@ class Staircase:
 
     @staticmethod
     def of(contract: Requantization, accumulator: Bounds) -> "Staircase":
-        rescale, low, high = contract.rescale, accumulator.low, accumulator.high
+        low, high = accumulator.low, accumulator.high
         targets = np.arange(contract.low + 1, contract.high + 1)[:, None]
-        # Undoing the two roundings in floating point finds each step to within one; the contract settles it.
-        level, unit = targets - contract.zero_point, 2.0**rescale.second_shift
-        halfway = np.where(rescale.second_shift > 0, (level - 0.5) * unit + (level <= 0), level) - 0.5
         with np.errstate(divide="ignore"):
-            estimate = np.ceil(halfway * 2.0**rescale.first_shift / rescale.multiplier)
-        steps = np.clip(estimate, low, high + 1).astype(np.int64)
-        steps -= contract(steps - 1) >= targets
-        steps += contract(steps) < targets
-        sides = np.stack([steps - 1, steps], 1).reshape(-1, len(low))
-        points = np.clip(np.vstack([low, sides, high]), low, high)
-        codes = contract(points)
-        if ((np.diff(points, axis=0) > 1) & (np.diff(codes, axis=0) != 0)).any():
-            raise ArithmeticError("a step of the requantization lies between two points of its staircase")
-        return Staircase(contract, points, codes)
-
-    def __getitem__(self, channels: slice | NDArray) -> "Staircase":
-        return Staircase(self.contract[channels], self.points[:, channels], self.codes[:, channels])
+            halfway = (targets - contract.zero_point - 0.5) / contract.rescale.ratio
+        guess = np.clip(halfway, low, high).astype(np.int64)
+        # Rounding to nearest has each step beside its guess; other contracts need the whole range searched.
+        for start, stop in ((guess - 1, guess + 2), (low + 0 * guess, high + 1)):
+            steps = _first_reaching(contract, targets, start, stop)
+            sides = np.stack([steps - 1, steps], 1).reshape(2 * len(targets), len(low))
+            points = np.clip(np.vstack([low, sides, high]), low, high)
+            codes = contract(points)
+            if ((np.diff(points, axis=0) <= 1) | (np.diff(codes, axis=0) == 0)).all():
+                return Staircase(contract, points, codes)
+        raise ArithmeticError("a step of the requantization lies between two points of its staircase")
 
     @property
     def slopes(self) -> NDArray[np.float64]:

@@ -1,4 +1,4 @@
-"""Elementwise integer operators: the steps between a sum and an output code."""
+"""Elementwise integer operators."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -7,25 +7,12 @@ from typing import ClassVar
 import numpy as np
 from tvm import relax, te, tirx, topi
 
-from ..numerics import rounding
 from ..numerics.bounds import Bounds, Ints, ints
 from .operator import Operand, Operator, dtype_of, shape_of
 
 
-def multiply_round_expr(value: tirx.Expr, multiplier: tirx.Expr, shift: tirx.Expr) -> tirx.Expr:
-    """`rounding.multiply_round` on int64 expressions."""
-    unit = tirx.const(1, "int64") << shift
-    return (value >> shift) * multiplier + (((value & (unit - 1)) * multiplier + (unit >> 1)) >> shift)
-
-
-def shift_round_expr(value: tirx.Expr, shift: tirx.Expr) -> tirx.Expr:
-    """`rounding.shift_round` on int64 expressions."""
-    unit = tirx.const(1, "int64") << shift
-    return (value + ((unit + (value >> 63)) >> 1)) >> shift
-
-
 @dataclass(frozen=True)
-class _Monotone(Operator):
+class Monotone(Operator):
     """Never decreases as its first operand grows. Its other operands are constants, one value a channel."""
 
     # A ratio above one can carry a value past its operand's type.
@@ -52,7 +39,7 @@ class _Monotone(Operator):
 
 
 @dataclass(frozen=True)
-class Widen(_Monotone, name="widen"):
+class Widen(Monotone, name="widen"):
     """`(x - zero_point) << shift`."""
 
     zero_point: int
@@ -68,53 +55,7 @@ class Widen(_Monotone, name="widen"):
 
 
 @dataclass(frozen=True)
-class MultiplyRound(_Monotone, name="multiply_round"):
-    """`(x, multiplier, shift)`: `x * multiplier / 2^shift` to nearest, ties toward +infinity."""
-
-    def reference(self, *args: Ints) -> Ints:
-        return rounding.multiply_round(*args)
-
-    def expression(self, *args: tirx.Expr) -> tirx.Expr:
-        return multiply_round_expr(*args)
-
-
-@dataclass(frozen=True)
-class ShiftRound(_Monotone, name="shift_round"):
-    """`(x, shift)`: `x / 2^shift` to nearest, ties away from zero."""
-
-    def reference(self, *args: Ints) -> Ints:
-        return rounding.shift_round(*args)
-
-    def expression(self, *args: tirx.Expr) -> tirx.Expr:
-        return shift_round_expr(*args)
-
-
-@dataclass(frozen=True)
-class Rescale(_Monotone, name="rescale"):
-    """`(x, ratio)`: `x` times a float64 ratio of scales, rounded as TFLite Micro rounds it."""
-
-    @staticmethod
-    def spelled_out(value: relax.Expr, ratio: relax.Expr) -> relax.Expr:
-        """The same function as explicit integer operators."""
-        steps = rounding.Rescale.of_ratio(ratio.value.numpy())
-        multiplier, first_shift, second_shift = (
-            relax.const(column.astype(np.int32)) for column in (steps.multiplier, steps.first_shift, steps.second_shift)
-        )
-        return ShiftRound()(MultiplyRound()(value, multiplier, first_shift), second_shift)
-
-    @classmethod
-    def _legalize(cls, builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr:
-        return cls.spelled_out(*call.args)
-
-    def reference(self, *args: Ints) -> Ints:
-        return rounding.Rescale.of_ratio(args[1])(args[0])
-
-    def expression(self, *args: tirx.Expr) -> tirx.Expr:
-        raise TypeError("surebit.rescale is spelled out before it is computed")
-
-
-@dataclass(frozen=True)
-class Clamp(_Monotone, name="clamp"):
+class Clamp(Monotone, name="clamp"):
     """`x + zero_point`, held between `low` and `high`, as int8."""
 
     zero_point: int

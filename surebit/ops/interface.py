@@ -1,4 +1,4 @@
-"""A model's inputs and outputs, kept as attributes of its Relax function."""
+"""A model's inputs, outputs and origin, kept as attributes of its Relax function."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,8 @@ from ..numerics.quantization import Quantization
 from .operator import Shape
 
 Side = Literal["inputs", "outputs"]
+# The SHA-256 of the file that the function came from, and the kind of each of that file's operators.
+SOURCE_DIGEST, SOURCE_OPERATORS = "surebit.source_digest", "surebit.source_operators"
 
 
 @dataclass(frozen=True)

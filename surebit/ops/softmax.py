@@ -8,8 +8,8 @@ from tvm import relax, te, tirx
 from ..numerics import softmax
 from ..numerics.bounds import Bounds, Ints
 from ..numerics.quantization import INT8_MAX, INT8_MIN
-from .arithmetic import shift_round_expr
 from .operator import Operand, Operator
+from .rounding_steps import ShiftRound
 
 
 @dataclass(frozen=True)
@@ -37,16 +37,17 @@ class Softmax(Operator, name="softmax"):
         def times(a: tirx.Expr, b: tirx.Expr) -> tirx.Expr:
             return (a * b + 2**30) >> 31
 
+        shift_round = ShiftRound("half-away").expression
         largest = te.compute(rows, lambda *row: te.max(x[*row, i], i))
         exps = te.compute(x.shape, lambda *at: table[largest[at[:-1]].astype("int32") - x[at].astype("int32")])
-        sums = te.compute(rows, lambda *row: te.sum(shift_round_expr(exps[*row, j], softmax.SUM_INTEGER_BITS), j))
+        sums = te.compute(rows, lambda *row: te.sum(shift_round(exps[*row, j], softmax.SUM_INTEGER_BITS), j))
         totals = te.compute(rows, lambda *row: tirx.min(sums[row], softmax.SUM_CAP))
         lengths = te.compute(rows, lambda *row: 64 - tirx.clz(totals[row]).astype("int64"))
         inverses = te.compute(rows, lambda *row: softmax.half_reciprocal(totals[row] << 31 - lengths[row], times))
 
         def code(*at: tirx.Expr) -> tirx.Expr:
             share = times(tirx.min(inverses[at[:-1]], softmax.ALMOST_ONE), exps[at])
-            return tirx.min(shift_round_expr(share, lengths[at[:-1]] + 3) + INT8_MIN, INT8_MAX).astype("int8")
+            return tirx.min(shift_round(share, lengths[at[:-1]] + 3) + INT8_MIN, INT8_MAX).astype("int8")
 
         return te.compute(x.shape, code)
 

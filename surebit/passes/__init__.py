@@ -3,20 +3,27 @@
 from .assemble_routines import AssembleRoutines
 from .bound_ranges import BoundRanges
 from .choose_accumulators import ChooseAccumulators
+from .choose_rounding import ChooseRounding
+from .integer_pipeline import contract_pipeline, integer_pipeline
 from .lower_to_kernels import LowerToKernels
-from .pipeline import integer_pipeline, pipeline
+from .pipeline import lowering_pipeline, pipeline
 from .plan_arena import PlanArena
 from .prune_channels import PruneChannels
+from .restrict_inputs import RestrictInputs
 from .spell_out_rounding import SpellOutRounding
 
 __all__ = [
     "AssembleRoutines",
     "BoundRanges",
     "ChooseAccumulators",
+    "ChooseRounding",
     "LowerToKernels",
     "PlanArena",
     "PruneChannels",
+    "RestrictInputs",
     "SpellOutRounding",
+    "contract_pipeline",
     "integer_pipeline",
+    "lowering_pipeline",
     "pipeline",
 ]

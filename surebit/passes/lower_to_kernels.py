@@ -9,27 +9,26 @@ from tvm import ir, relax
 from .. import ops
 from ..codegen.kernels.kernel import Tuning
 from ..codegen.layers import LayerLowering
-from ..codegen.program import LAYER, LEADS, TARGET, LayerInfo
+from ..codegen.program import INPUT_RANGES, LAYER, LEADS, TARGET, LayerInfo
 from ..ops.graph import Node, constant_of, nodes, rewrite
+from ..ops.layer_view import Layers
 from ..ops.operator import Summing, shape_of
 from ..ops.ranges import Ranges
+from ..options import DEFAULTS, Options
 from ..targets import get_target
 from ..targets.target import Target
-
-# One per cent of speed is worth this many per cent of flash.
-_FLASH_PER_SPEED = 8
 
 
 @tvm.transform.module_pass(opt_level=0, name="surebit.LowerToKernels")
 class LowerToKernels:
-    """Lowers `main`, whose rounding must be spelled out. Kernels take flat tensors; reshapes stay, as views."""
+    """Lowers `main`. Kernels take flat tensors; reshapes stay, as views."""
 
-    def __init__(self, target: str = "generic") -> None:
-        self.target = get_target(target)
+    def __init__(self, target: str = "generic", options: Options = DEFAULTS) -> None:
+        self.target, self.options = get_target(target), options
 
     def transform_module(self, module: tvm.IRModule, _: tvm.transform.PassContext) -> tvm.IRModule:
         main = relax.analysis.remove_all_unused(module["main"])
-        lowering = _Lowering(main, self.target)
+        lowering = _Lowering(main, self.target, self.options)
         main = relax.analysis.remove_all_unused(rewrite(main, lowering.lowered)).with_attr(TARGET, self.target.name)
         functions = dict(module.functions.items()) | lowering.functions | {module.get_global_var("main"): main}
         return tvm.IRModule(functions, module.attrs, module.global_infos)
@@ -46,28 +45,30 @@ def _flat(tensor: relax.Expr) -> relax.Expr:
 
 
 class _Lowering:
-    def __init__(self, main: relax.Function, target: Target) -> None:
+    def __init__(self, main: relax.Function, target: Target, options: Options) -> None:
         convs = [node for node in nodes(main) if isinstance(node.operator, ops.Conv2D)]
         weights = sum(math.prod(shape_of(node.args[1])) for node in convs)
-        # A model takes about a cycle for each multiply-accumulate and a byte for each weight.
-        byte_cycles = sum(map(_macs, convs)) / max(weights, 1) / _FLASH_PER_SPEED
+        reuse = sum(map(_macs, convs)) / max(weights, 1)
         self.ranges = Ranges(main)
-        lowering = LayerLowering(main, self.ranges, Tuning(target, byte_cycles))
-        self.layers = {node.var: layer for node in nodes(main) if (layer := lowering.lower(node))}
+        layers = Layers(main)
+        lowering = LayerLowering(layers, self.ranges, Tuning.of(target, options, reuse))
+        self.layers = {view.last.var: (view.head, lowering.lower(view)) for view in layers}
         self.functions: dict[ir.GlobalVar, ir.BaseFunc] = {}
         self.rewritten: dict[relax.Expr, relax.Expr] = {}
         self.count = 0
 
     def lowered(self, node: Node, operator: ops.Operator, args: list[relax.Expr]) -> relax.Expr | None:
         self.rewritten.update(zip(node.args, args, strict=True))
-        if (layer := self.layers.get(node.var)) is None:
+        if node.var not in self.layers:
             return None
-        info, kernel = self.describe(node, layer.head), layer.kernel
+        head, layer = self.layers[node.var]
+        info, kernel = self.describe(node, head), layer.kernel
         self.count += 1
-        function, routines = kernel.named(f"layer{info.index}")
+        function, routines = kernel.named(info.label)
         function = function.with_attr(LAYER, {key: value for key, value in asdict(info).items() if value is not None})
         function = function.with_attr(LEADS, [[lead.start, lead.stop] for lead in kernel.leads])
-        callee = relax.BlockBuilder().add_func(function, f"layer{info.index}_{info.kind.lower()}")
+        function = function.with_attr(INPUT_RANGES, [self.ranges[tensor].bounds.extremes for tensor in layer.inputs])
+        callee = relax.BlockBuilder().add_func(function, f"{info.label}_{info.kind.lower()}")
         self.functions |= routines | {callee: function}
         operands = [_flat(self.rewritten[tensor]) for tensor in layer.inputs]
         operands += [relax.const(values, values.dtype.name) for values in kernel.constants]

@@ -19,7 +19,7 @@ class PlanArena:
         program = Program.of(module)
         sizes = [-(-size // ALIGNMENT) * ALIGNMENT for size in program.sizes]
         clashes, pieces = _clashes(program, sizes), range(len(sizes))
-        scratch = {step.scratch for step in program.steps}
+        scratch = {piece for step in program.steps for piece in step.scratch}
         # No one order suits all models: going backward lets each output start just ahead of its input.
         orders = sorted(pieces, key=lambda piece: -sizes[piece]), pieces, pieces[::-1]
         plans = [_first_fit(sorted(order, key=scratch.__contains__), clashes) for order in orders]
@@ -58,8 +58,8 @@ def _clashes(program: Program, sizes: list[int]) -> Clashes:
         leads = {arg: lead for arg, lead in operands if last_use[arg] == time}
         leads = {arg: lead for arg, lead in leads.items() if all(o == lead for a, o in operands if a == arg)}
         arrive(step.output, leads)
-        if step.scratch is not None:
-            arrive(step.scratch, {})
+        for piece in step.scratch:
+            arrive(piece, {})
     return clashes
 
 

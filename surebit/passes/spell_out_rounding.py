@@ -9,7 +9,7 @@ from ..ops.graph import Node, rewrite
 
 @relax.transform.function_pass(opt_level=0, name="surebit.SpellOutRounding")
 class SpellOutRounding:
-    """`surebit.rescale` becomes `surebit.multiply_round` and `surebit.shift_round`. No floating point is left."""
+    """`surebit.rescale` becomes the steps of its contract, such as `surebit.multiply_round`."""
 
     def transform_function(
         self, function: relax.Function, _: tvm.IRModule, __: tvm.transform.PassContext

@@ -14,7 +14,7 @@ from . import Progress, no_progress
 from .profile import profile
 from .samples import random_samples
 from .simulator import Simulator
-from .toolchain import Toolchain
+from .toolchain import Firmware, Toolchain
 
 # Portable C lets the compiler merge its layers, which a profile has to tell apart. Tuned C already forbids that.
 _KEEP_LAYERS_APART = "-DSUREBIT_FUNCTION=static __attribute__((noinline))"
@@ -52,7 +52,9 @@ def bench(
     progress("Building", 0, steps)
     with tempfile.TemporaryDirectory() as folder:
         roots = [run, address_of_input, f"{model.name}_output"]
-        simulator = Simulator(toolchain.build_firmware(model, Path(folder), [_KEEP_LAYERS_APART], core, roots))
+        simulator = Simulator(
+            toolchain.build_image(Firmware(model, defines=(_KEEP_LAYERS_APART,)), Path(folder), core, roots)
+        )
     ((_, sample),) = random_samples(model.inputs, np.random.default_rng(0), 1)
     for index, codes in enumerate(sample):
         simulator.write(simulator.call(address_of_input, index), codes.tobytes())

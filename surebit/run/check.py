@@ -12,8 +12,8 @@ from ..errors import SurebitError
 from ..ops.reference import run_reference
 from . import Progress, no_progress
 from .execute import execute
+from .machines import Machine, machine_for
 from .samples import extreme_samples, random_samples
-from .toolchain import Toolchain
 from .user_inputs import Inputs, user_samples
 
 
@@ -55,28 +55,29 @@ def check(
     seed: int = 0,
     cc: str | None = None,
     cflags: Sequence[str] = (),
+    machine: Machine | None = None,
     progress: Progress = no_progress,
 ) -> CheckReport:
     """Runs two builds on given, extreme and random inputs: one that shows each layer, and the C as it is shipped.
 
-    The reference runs the model as it was imported, before any pass.
+    The reference runs the model before any optimization. `machine` takes the place of the target's simulator.
     """
     if random < 0 or seed < 0:
         raise SurebitError("the number of random samples and the seed may not be negative")
-    toolchain, rng = Toolchain(cc, tuple(cflags)), np.random.default_rng(seed)
+    machine, rng = machine or machine_for(model.target, cc, cflags), np.random.default_rng(seed)
     named = [] if inputs is None else user_samples(inputs, model.inputs)
     named += [*extreme_samples(model.inputs, rng), *random_samples(model.inputs, rng, random)]
     samples, mismatch = [sample for _, sample in named], None
     progress("Building", 0, len(named))
     with (
-        closing(execute(model, samples, toolchain, True)) as traced,
-        closing(execute(model, samples, toolchain, False)) as shipped,
+        closing(execute(model, samples, machine, True)) as traced,
+        closing(execute(model, samples, machine, False)) as shipped,
     ):
         for done, ((name, sample), *answers) in enumerate(zip(named, traced, shipped, strict=True)):
             progress("Comparing", done, len(named))
             if mismatch := _compare(model, name, sample, *answers):
                 break
-    return CheckReport(model.target, toolchain.describe(), len(named), len(model.layers), mismatch is None, mismatch)
+    return CheckReport(model.target, machine.describe(), len(named), len(model.layers), mismatch is None, mismatch)
 
 
 def _compare(

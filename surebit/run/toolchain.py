@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import jinja2
-
 from ..codegen.c_files import CModel
 from ..errors import SurebitError
 from ..targets.target import Core
@@ -33,6 +31,24 @@ def run_tool(command: Sequence[str | Path], what: str) -> str:
 
 
 @dataclass(frozen=True)
+class Firmware:
+    """A model's C, with C that includes "model/NAME.h" and defines `surebit_answer(question, answer)`."""
+
+    model: CModel
+    harness: str | None = None
+    defines: tuple[str, ...] = ()
+
+    def write(self, folder: Path) -> list[Path]:
+        """Gives the files to compile."""
+        texts = {folder / "model" / name: text for name, text in self.model.files.items()}
+        texts |= {} if self.harness is None else {folder / "harness.c": self.harness}
+        (folder / "model").mkdir(exist_ok=True)
+        for path, text in texts.items():
+            path.write_text(text)
+        return [path for path in texts if path.suffix == ".c"]
+
+
+@dataclass(frozen=True)
 class Toolchain:
     """`cc` names a GCC; None is the bundled clang. `flags` come after our own, so they can override `-O2`."""
 
@@ -53,31 +69,23 @@ class Toolchain:
     def _driver(self) -> tuple[str, ...]:
         return (*_ZIG, "cc") if self.cc is None else (self.cc,)
 
-    def build_for_host(self, model: CModel, folder: Path, defines: Sequence[str]) -> Path:
-        program, sources = folder / "model.exe", [*_write_sources(model, folder), _FIRMWARE / "host_main.c"]
-        run_tool([*self._driver, "-std=c99", "-O2", *self.flags, *defines, *sources, "-o", program], "building the C")
+    def build_for_host(self, firmware: Firmware, folder: Path) -> Path:
+        program, sources = folder / "model.exe", [*firmware.write(folder), _FIRMWARE / "host_main.c"]
+        run_tool(
+            [*self._driver, "-std=c99", "-O2", *self.flags, *firmware.defines, *sources, "-o", program],
+            "building the C",
+        )
         return program
 
-    def build_firmware(
-        self, model: CModel, folder: Path, defines: Sequence[str], core: Core, roots: Sequence[str]
-    ) -> Path:
+    def build_image(self, firmware: Firmware, folder: Path, core: Core, roots: Sequence[str]) -> Path:
         """An image with no start-up code, which holds only what the functions in `roots` need."""
-        image, sources = folder / "model.elf", _write_sources(model, folder)
+        image, sources = folder / "model.elf", firmware.write(folder)
         machine = core.gcc_flags if self.cc else core.zig_flags
         # GCC may merge two identical layers, which a profile could then not tell apart.
         own = ["-nostartfiles", "-fno-ipa-icf"] if self.cc else []
         script = folder / "link.ld"
         script.write_text(f"EXTERN({' '.join(roots)})\n{(_FIRMWARE / 'link.ld').read_text()}")
         link: list[str | Path] = ["-T", script, "-Wl,--gc-sections", f"-Wl,--entry={roots[0]}"]
-        command = [*self._driver, *machine, "-std=c99", "-O2", *_FIRMWARE_FLAGS, *own, *self.flags, *defines]
+        command = [*self._driver, *machine, "-std=c99", "-O2", *_FIRMWARE_FLAGS, *own, *self.flags, *firmware.defines]
         run_tool([*command, *sources, *link, "-o", image], f"building the C for the {core.name}")
         return image
-
-
-def _write_sources(model: CModel, folder: Path) -> list[Path]:
-    (folder / "model").mkdir(exist_ok=True)
-    for name, text in model.files.items():
-        (folder / "model" / name).write_text(text)
-    harness = jinja2.Template((_FIRMWARE / "harness.c.jinja").read_text(), trim_blocks=True, keep_trailing_newline=True)
-    (folder / "harness.c").write_text(harness.render(model=model))
-    return [folder / "model" / f"{model.name}.c", folder / "harness.c"]

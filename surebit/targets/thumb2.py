@@ -53,7 +53,7 @@ _SHORT_ADD = re.compile(r"(r[0-7]), \1, #(\d+)")
 _ACCESS_BYTES = {"ldr": 4, "str": 4, "strh": 2, "strb": 1}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Thumb2:
     forms: Mapping[str, tuple[str, ...]]
     guard: str

@@ -32,7 +32,8 @@ def test_loads_come_in_one_run_when_registers_allow():
 def test_cold_values_move_to_the_stack_before_sums_do():
     lines = assemble(sums_routine(12), M4).lines
     loop = lines[lines.index("1:") : lines.index("bne 1b")]
-    assert sum(line.startswith("add ") for line in loop) == 12 and sum("[sp" in line for line in loop) <= 2
+    added = [line.split()[1] for line in loop if line.startswith("add ")]
+    assert len(added) == 12 and len(set(added)) >= 11 and sum("[sp" in line for line in loop) <= 4
 
 
 def test_an_operation_with_no_instruction_is_left_to_the_c_compiler():

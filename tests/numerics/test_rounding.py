@@ -3,10 +3,11 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from support import rescale_of
 
 from surebit.numerics.bounds import bits_needed
 from surebit.numerics.quantization import Quantization
-from surebit.numerics.rounding import Rescale, multiply_round, shift_round
+from surebit.numerics.rounding import multiply_round, shift_round
 
 
 def test_multiply_round_is_exact_past_64_bits():
@@ -38,12 +39,11 @@ def test_ties():
     ],
 )
 def test_ratio_as_multiplier_and_shifts(ratio, parts):
-    rescale = Rescale.of_ratio(ratio)
-    assert (rescale.multiplier, rescale.first_shift, rescale.second_shift) == parts
+    assert rescale_of(ratio).double_rounding == parts
 
 
 def test_two_roundings_differ_from_one():
-    assert Rescale.of_ratio(3 / 8)(1) == 1
+    assert rescale_of(3 / 8)(1) == 1
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from support import rescale_of
 
 from surebit.numerics.bounds import Bounds
 from surebit.numerics.modular import first_multiple_between
-from surebit.numerics.rounding import Requantization, Rescale
+from surebit.numerics.rounding import Requantization
 from surebit.numerics.short_rescale import shorten
 from surebit.numerics.staircase import Staircase
 
@@ -24,7 +25,7 @@ def test_first_multiple_against_counting():
 def test_equals_the_contract_at_every_accumulator(seed, zero_point, low, high, native_gain):
     rng = np.random.default_rng(seed)
     ratios = [*np.exp(rng.uniform(-7, -4, 3)), [2**-6, 0.73106, 1e-9, 0.01][seed]]
-    contract = Requantization(Rescale.of_ratio(ratios), zero_point, low, high)
+    contract = Requantization(rescale_of(ratios), zero_point, low, high)
     total = Bounds(rng.integers(-90_000, -100, 4), rng.integers(100, 90_000, 4))
     short = shorten(Staircase.of(contract, total), total, native_gain)
     sums = np.clip(np.arange(-90_000, 90_000)[:, None], total.low, total.high)
@@ -36,12 +37,12 @@ def test_equals_the_contract_at_every_accumulator(seed, zero_point, low, high, n
 
 
 def test_a_relu_layer_gets_one_shift_and_no_nudge():
-    contract = Requantization(Rescale.of_ratio([0.011, 0.0052, 0.0031]), -128, -128, 127)
+    contract = Requantization(rescale_of([0.011, 0.0052, 0.0031]), -128, -128, 127)
     total = Bounds.uniform(-300_000, 300_000, 3)
     short = shorten(Staircase.of(contract, total), total, 0)
     assert (len(set(short.shift)), short.nudge, short.gain.any()) == (1, False, False)
 
 
 def test_no_sequence_where_the_held_sum_cannot_fit():
-    contract, total = Requantization(Rescale.of_ratio([1e-5]), 0, -128, 127), Bounds.uniform(-(2**23), 2**23, 1)
+    contract, total = Requantization(rescale_of([1e-5]), 0, -128, 127), Bounds.uniform(-(2**23), 2**23, 1)
     assert shorten(Staircase.of(contract, total), total, 8) is None

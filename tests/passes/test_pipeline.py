@@ -48,7 +48,11 @@ def test_passes_leave_other_operators_working():
     builder, x = relax.BlockBuilder(), relax.Var("x", relax.TensorType((1, 1, 1, 2), "int8"))
     with builder.function("main", [x]):
         total = builder.emit(ops.Conv2D(64, 0)(relax.op.abs(x), relax.const(weights), relax.const(np.int32([0, 8, 0]))))
-        codes = builder.emit(ops.Clamp(0, -128, 127)(ops.Rescale()(total, relax.const(np.full(3, 0.5), "float64"))))
+        codes = builder.emit(
+            ops.Clamp(0, -128, 127)(
+                ops.Rescale("tflite-micro")(total, *(relax.const(np.full(3, x), "float64") for x in (1.0, 2.0)))
+            )
+        )
         builder.emit_func_output(relax.op.negative(codes))
     result = run_in_tvm(passes.integer_pipeline()(builder.get()), [np.int8([[[[-4, 6]]]])])
     assert result.numpy().ravel().tolist() == [-8, -4, 3]
@@ -78,6 +82,6 @@ def test_bounds_are_written_on_each_call(example):
     assert list(clamp.notes["lows"]) == [-128] * 16 and len(set(clamp.notes["highs"])) > 1
 
 
-def test_lowering_names_the_pass_that_is_missing(example):
-    with pytest.raises(surebit.SurebitError, match="SpellOutRounding"):
-        passes.LowerToKernels()(surebit.from_tflite(example))
+def test_printing_names_the_pass_that_is_missing(example):
+    with pytest.raises(surebit.SurebitError, match="LowerToKernels"):
+        surebit.emit_c(surebit.from_tflite(example), "net")

@@ -18,7 +18,7 @@ def edited(model, old, new):
 
 
 def after_layer(model, position, statement):
-    call = f"    {model.layer_functions[position]}();\n"
+    call = f"    {model.layer_functions[position]}(arena);\n"
     return edited(model, call, f"{call}{statement}\n")
 
 
@@ -53,7 +53,7 @@ def test_finds_a_fault_that_only_the_shipped_build_has(example):
 def test_given_inputs_are_run(path, tmp_path):
     model = surebit.compile(one_dense(path, [[1, 2, 3]]))
     rare = "int rare = *(int8_t *)model_input(0) == 77;"
-    call = f"    {model.layer_functions[0]}();\n"
+    call = f"    {model.layer_functions[0]}(arena);\n"
     model = edited(model, call, f"{rare}\n{call}{output_of(model, 0)}[0] ^= rare;\n")
     np.save(tmp_path / "inputs.npy", np.array([[0, 0, 0], [77, 0, 0]], np.int8))
     assert surebit.check(model).passed

@@ -1,6 +1,6 @@
 """Keeps chosen long-lived registers on the stack, and loads them only in the blocks that use them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 from ...targets.target import InstructionSet
@@ -16,12 +16,13 @@ def _touched(op: Op) -> list[Register]:
 
 def coldest_first(blocks: list[Block], arguments: list[Register]) -> list[Register]:
     """The registers that outlive a block, from the one that is cheapest to spill."""
-    users: dict[Register, list[Block]] = defaultdict(list)
+    costs: dict[Register, list[float]] = defaultdict(list)
     for block in blocks:
-        for register in dict.fromkeys(register for op in block.ops for register in _touched(op)):
-            users[register].append(block)
-    lasting = [register for register, used_in in users.items() if len(used_in) > 1 or register in arguments]
-    return sorted(lasting, key=lambda register: sum(block.trips for block in users[register]))
+        for register, uses in Counter(register for op in block.ops for register in dict.fromkeys(_touched(op))).items():
+            # A register that is used all through a block frees nothing there.
+            costs[register].append(block.trips * (1 + (uses > len(block.ops) / 2)))
+    lasting = [register for register, by_block in costs.items() if len(by_block) > 1 or register in arguments]
+    return sorted(lasting, key=lambda register: sum(costs[register]))
 
 
 def spill(blocks: list[Block], arguments: list[Register], spilled: list[Register], isa: InstructionSet) -> list[Block]:

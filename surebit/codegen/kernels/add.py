@@ -12,7 +12,7 @@ from ...numerics.rounding import Requantization, Rescale
 from ...numerics.short_rescale import clamp_base
 from ..builder import Builder, Expr, Index, address, as_expr, load
 from .kernel import ANY_LEAD, Kernel, KernelBuilder, Tuning
-from .requantize import Requantizer, clamp, short_rescale
+from .requantize import Requantizer, clamp, short_rescale, step_columns, wide_rescale
 
 _UNROLL = 8
 _PORTABLE_UNROLL = 2
@@ -56,7 +56,7 @@ def _linear(b: Builder, terms: list[Term], contract: Requantization) -> Element 
     x, y = (np.arange(term.codes[0], term.codes[1] + 1) for term in terms)
     codes = contract(terms[0](x)[:, None] + terms[1](y))
     ratios = [float((term.rescale.ratio * contract.rescale.ratio)[0]) * 2**term.shift for term in terms]
-    line = fit_add(x, y, codes, ratios, (contract.low, contract.high), clamp_base(contract))
+    line = fit_add(x, y, codes, ratios, (contract.low, contract.high), clamp_base(contract.low, contract.high))
     if line is None:
         return None
     addend, factor_x, factor_y = map(b.hold, ("addend", "factor_x", "factor_y"), (line.addend, *line.factors))
@@ -69,12 +69,21 @@ def _step_by_step(b: Builder, terms: list[Term], contract: Requantization) -> El
     requantizer = Requantizer.plan(contract, total, total)
 
     def held(name: str, value: int) -> Expr:
-        return as_expr(value) if "shift" in name else b.hold(name, value)
+        return (
+            as_expr(value)
+            if "shift" in name
+            else b.hold(name, as_expr(value, "int32" if abs(value) < 2**31 else "int64"))
+        )
 
     def scaled(term: Term) -> Callable[[Expr], Expr]:
-        multiplier, shift = int(term.rescale.multiplier[0]), int(term.rescale.second_shift[0])
         if term.rescale.ratio[0] == 0.5:
             return lambda code: (code - term.zero_point) * (1 << term.shift - 1)
+        if term.rescale.double_rounding is None:
+            columns = [int(column[0]) for column in step_columns(term.rescale).values()]
+            return lambda code: wide_rescale(
+                b, (code - term.zero_point) * (1 << term.shift), term.rescale, columns
+            ).astype("int32")
+        multiplier, _, shift = (int(column[0]) for column in term.rescale.double_rounding)
         constants = held("multiplier", multiplier), held("half", 1 << shift >> 1), shift
         return lambda code: short_rescale(b, (code - term.zero_point) * (2 << term.shift), constants, nudge=shift > 0)
 

@@ -9,6 +9,7 @@ import tvm_ffi
 from numpy.typing import NDArray
 from tvm import ir, tirx
 
+from ...options import Options
 from ...targets.target import Target
 from ..assembly import Assembly, assemble
 from ..builder import Builder, Routine
@@ -16,6 +17,8 @@ from ..tir import callees
 
 # Room enough for any arena, as the far end of a range of leads.
 ANY_LEAD = 2**62
+# One per cent of speed is worth this many per cent of flash.
+_FLASH_PER_SPEED = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +64,13 @@ class Tuning:
     """`byte_cycles` is how many cycles an inference must gain to justify one more byte of code."""
 
     target: Target
+    options: Options
     byte_cycles: float
+
+    @staticmethod
+    def of(target: Target, options: Options, reuse: float) -> "Tuning":
+        """A model takes about a byte for each weight, and a cycle each of the `reuse` times that it uses one."""
+        return Tuning(target, options, reuse / _FLASH_PER_SPEED)
 
     def cheapest(self, candidates: Iterable[Routine], calls: int = 1, tries: int = 1) -> Routine:
         """Of the first `tries` candidates that fit the target, the cheapest; or the last if none fits."""

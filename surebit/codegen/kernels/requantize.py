@@ -8,10 +8,10 @@ from tvm import tirx
 
 from ...numerics.bounds import Bounds, Ints
 from ...numerics.quantization import INT8_MAX, INT8_MIN
-from ...numerics.rounding import Requantization
+from ...numerics.rounding import Requantization, Rescale
 from ...numerics.short_rescale import ShortRescale, shorten
 from ...numerics.staircase import Staircase
-from ...ops.arithmetic import multiply_round_expr, shift_round_expr
+from ...ops import RoundingStep
 from ...targets.instructions import multiply_high, saturate_int8, saturate_uint8
 from ..builder import Builder, Expr, Index, as_expr
 from .table import Records, Table
@@ -31,11 +31,17 @@ def short_rescale(b: Builder, held: Expr, constants: Sequence[Index], nudge: boo
     return (scaled + (held >> 31) if nudge else scaled) >> shift
 
 
-def wide_rescale(b: Builder, value: Expr, constants: Sequence[Index]) -> Expr:
-    """The contract step by step in 64 bits, for a sum or a ratio that no short sequence covers."""
-    multiplier, first_shift, second_shift = (as_expr(constant).astype("int64") for constant in constants)
-    product = multiply_round_expr(b.let("total", value.astype("int64")), multiplier, b.let("shift", first_shift))
-    return shift_round_expr(b.let("product", product), b.let("shift", second_shift))
+def step_columns(rescale: Rescale) -> dict[str, Ints]:
+    return {f"{step.kind}_{i}": column for step in rescale.steps for i, column in enumerate(step.columns)}
+
+
+def wide_rescale(b: Builder, value: Expr, rescale: Rescale, constants: Sequence[Index]) -> Expr:
+    """The contract step by step in 64 bits. `constants` are one channel's values of `step_columns`."""
+    unused = (as_expr(constant).astype("int64") for constant in constants)
+    for step in rescale.steps:
+        operands = [b.let("value", value.astype("int64")), *(b.let("constant", next(unused)) for _ in step.columns)]
+        value = RoundingStep.of(step).expression(*operands, let=b.let)
+    return value
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +64,7 @@ class Requantizer:
 
     @property
     def offset(self) -> Ints:
-        return self.short.offset if self.short else np.zeros_like(self.contract.rescale.multiplier)
+        return self.short.offset if self.short else np.zeros(len(self.contract.rescale.ratio), np.int64)
 
     @property
     def gain(self) -> Ints:
@@ -68,13 +74,13 @@ class Requantizer:
     def columns(self) -> dict[str, Ints]:
         if self.short:
             return {"multiplier": self.short.multiplier, "addend": self.short.addend, "shift": self.short.shift}
-        return vars(self.contract.rescale)
+        return step_columns(self.contract.rescale)
 
     def add_to(self, table: Table, lane: int) -> None:
         for name, values in self.columns.items():
             # A load is quicker than building a 32-bit constant, which pays only by the flash that it saves.
             add = table.add_unless_uniform if table.rows > 1 or "shift" in name else table.add
-            add((lane, name), values.astype(np.int32))
+            add((lane, name), values.astype(np.int32 if Bounds.of_values(values).fits(32).all() else np.int64))
 
     def read(self, records: Records, row: Index, lane: int) -> list[Expr]:
         return [records.read(row, (lane, name)) for name in self.columns]
@@ -83,7 +89,7 @@ class Requantizer:
         """`constants` are one channel's values of `columns`."""
         contract, short = self.contract, self.short
         if short is None:
-            scaled = wide_rescale(b, held, constants)
+            scaled = wide_rescale(b, held, contract.rescale, constants)
             return tirx.min(tirx.max(b.let("scaled", scaled) + contract.zero_point, contract.low), contract.high)
         if extra := int((short.gain - self.gain)[0]):
             held = held * (1 << extra) if extra > 0 else held >> -extra

@@ -19,7 +19,7 @@ class Table:
         self.rows = rows
         self._fields: dict[str, list[NDArray]] = {}
         self._places: dict[Hashable, tuple[str, int]] = {}
-        self._immediates: dict[Hashable, int] = {}
+        self._immediates: dict[Hashable, Expr] = {}
         self._declared: dict[str, ir.Var] = {}
 
     def add(self, key: Hashable, values: NDArray) -> None:
@@ -30,7 +30,7 @@ class Table:
     def add_unless_uniform(self, key: Hashable, values: NDArray) -> None:
         """A value that every record shares goes into the code."""
         if (values == values[0]).all():
-            self._immediates[key] = int(values[0])
+            self._immediates[key] = as_expr(int(values[0]), values.dtype.name)
         else:
             self.add(key, values)
 
@@ -58,7 +58,7 @@ class Records:
 
     def read(self, row: Index, key: Hashable, index: Index = 0) -> Expr:
         if key in self._table._immediates:
-            return as_expr(self._table._immediates[key])
+            return self._table._immediates[key]
         dtype, start = self._table._places[key]
         return load(
             self._buffers[dtype], row * self._widths[dtype] + (index + start), "int64" if dtype == "int64" else "int32"

@@ -1,0 +1,60 @@
+"""`Options` as command-line flags, for every command that compiles a model."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from ..errors import SurebitError
+from ..options import DEFAULTS, ROUNDINGS, Options
+
+
+def _input_range(text: str) -> tuple[float, float]:
+    try:
+        low, high = (int(end) if end.lstrip("+-").isdecimal() else float(end) for end in text.split(":"))
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is not LOW:HIGH, such as -100:100 or 0.0:1.0") from None
+    return low, high
+
+
+def _flag(kind: Any, help: str, **settings: Any) -> Any:
+    return Annotated[kind, typer.Option(help=help, **settings)]
+
+
+_FLAGS = {
+    "rounding": _flag(str | None, f"One of {', '.join(ROUNDINGS)}. [default: that of the source's runtime]"),
+    "input_range": _flag(
+        list[str],
+        "Clamp the input to this range, and prove with it. Integers are codes, decimals are real values. "
+        "Give it once, or once for each input.",
+        metavar="LOW:HIGH",
+        parser=_input_range,
+        show_default=False,
+    ),
+    "weights_section": _flag(str | None, "The linker section for the constants.", metavar="NAME"),
+    "arena_section": _flag(str | None, "The linker section for the arena.", metavar="NAME"),
+}
+
+
+def with_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Replaces the command's parameter `options` by a flag for each of its fields."""
+
+    @functools.wraps(command)
+    def parsed(**arguments: Any) -> None:
+        given = {name: arguments.pop(name) for name in _FLAGS}
+        try:
+            options = Options(**{name: value for name, value in given.items() if value is not None})
+        except SurebitError as error:
+            raise typer.BadParameter(str(error)) from None
+        command(options=options, **arguments)
+
+    own = [parameter for parameter in inspect.signature(command).parameters.values() if parameter.name != "options"]
+    flags = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=getattr(DEFAULTS, name), annotation=annotation)
+        for name, annotation in _FLAGS.items()
+    ]
+    vars(parsed)["__signature__"] = inspect.Signature([*own, *flags])
+    parsed.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *flags)}
+    return parsed

@@ -1,0 +1,48 @@
+"""What the commands have in common."""
+
+import dataclasses
+import json
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..errors import SurebitError
+from ..run import Progress
+from ..targets import TARGETS
+
+MISMATCH, BAD_INPUT = 1, 2
+
+Model = Annotated[Path, typer.Argument(help="A quantized model file.", metavar="MODEL", show_default=False)]
+Target = Annotated[str, typer.Option(help=f"One of {', '.join(TARGETS)}.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Cc = Annotated[str | None, typer.Option(help="Your own GCC, such as arm-none-eabi-gcc, in place of the bundled clang.")]
+Cflags = Annotated[str, typer.Option(help="More flags for the C compiler, after -O2.")]
+
+
+@contextmanager
+def working() -> Iterator[Progress]:
+    """Shows progress on standard error, and ends the command with one message if the input is bad."""
+    from .progress import progress_display
+
+    try:
+        with progress_display() as progress:
+            progress("Compiling", 0, 0)
+            yield progress
+    except SurebitError as error:
+        typer.echo(f"error: {error}", err=True)
+        raise typer.Exit(BAD_INPUT) from None
+
+
+def split_flags(cflags: str) -> list[str]:
+    try:
+        return shlex.split(cflags)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--cflags") from error
+
+
+def print_json(report: Any) -> None:
+    typer.echo(json.dumps({"format_version": 1, **dataclasses.asdict(report)}, indent=2))

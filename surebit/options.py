@@ -1,0 +1,35 @@
+"""The choices that shape the generated C."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .errors import SurebitError
+
+ROUNDINGS = ("tflite-micro", "tflite-single", "onnx", "litert", "half-away", "half-even", "floor", "toward-zero")
+
+
+@dataclass(frozen=True)
+class Options:
+    """docs/commands.md describes each option under the same name."""
+
+    # None is the contract of the source's own runtime.
+    rounding: str | None = None
+    # One pair for all inputs, or one for each. Integers are codes and floats are real values.
+    input_range: Sequence[tuple[float, float]] = ()
+    weights_section: str | None = None
+    arena_section: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.rounding not in (None, *ROUNDINGS):
+            raise SurebitError(f"unknown rounding {self.rounding!r}; choose from {', '.join(ROUNDINGS)}")
+        for low, high in self.input_range:
+            if not -math.inf < low <= high < math.inf:
+                raise SurebitError(f"the input range {low}:{high} must be two finite numbers, the lower first")
+        for section in (self.weights_section, self.arena_section):
+            if section is not None and not re.fullmatch(r"[A-Za-z0-9_.]+", section):
+                raise SurebitError(f"the section name {section!r} may hold only letters, digits, dots and underscores")
+
+
+DEFAULTS = Options()

@@ -1,0 +1,24 @@
+"""The passes that need no target, in order. Their results still run in TVM's own virtual machine."""
+
+import tvm
+
+from ..options import DEFAULTS, Options
+from .bound_ranges import BoundRanges
+from .choose_accumulators import ChooseAccumulators
+from .choose_rounding import ChooseRounding
+from .prune_channels import PruneChannels
+from .restrict_inputs import RestrictInputs
+from .spell_out_rounding import SpellOutRounding
+
+
+def contract_pipeline(options: Options = DEFAULTS) -> tvm.transform.Pass:
+    """The passes that change the model's function as the options ask. Every later pass keeps that function."""
+    return tvm.transform.Sequential(
+        [ChooseRounding(options.rounding), RestrictInputs(options.input_range)], name="surebit.contract_pipeline"
+    )
+
+
+def integer_pipeline() -> tvm.transform.Pass:
+    return tvm.transform.Sequential(
+        [PruneChannels(), ChooseAccumulators(), SpellOutRounding(), BoundRanges()], name="surebit.integer_pipeline"
+    )

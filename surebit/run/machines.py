@@ -1,0 +1,58 @@
+"""The places where C runs: this computer, or a simulator of its target's core."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from ..targets import get_target
+from ..targets.target import Core
+from .simulator import Simulator
+from .toolchain import Firmware, Toolchain, run_tool
+
+
+class Machine(Protocol):
+    def describe(self) -> str:
+        """The compiler and its flags."""
+
+    def answers(self, firmware: Firmware, questions: Sequence[bytes], size: int) -> Iterator[bytes]:
+        """In one run of the program, what `surebit_answer` makes of each question: `size` bytes."""
+
+
+def machine_for(target: str, cc: str | None = None, cflags: Sequence[str] = ()) -> Machine:
+    core, toolchain = get_target(target).core, Toolchain(cc, tuple(cflags))
+    return _Simulated(toolchain, core) if core else _ThisComputer(toolchain)
+
+
+@dataclass(frozen=True)
+class _Local:
+    toolchain: Toolchain
+
+    def describe(self) -> str:
+        return self.toolchain.describe()
+
+
+class _ThisComputer(_Local):
+    def answers(self, firmware: Firmware, questions: Sequence[bytes], size: int) -> Iterator[bytes]:
+        with tempfile.TemporaryDirectory() as folder:
+            samples, answers = Path(folder, "samples"), Path(folder, "answers")
+            samples.write_bytes(b"".join(questions))
+            program = self.toolchain.build_for_host(firmware, Path(folder))
+            run_tool([program, samples, str(len(questions[0])), answers, str(size)], "running the C")
+            with answers.open("rb") as file:
+                yield from (file.read(size) for _ in questions)
+
+
+@dataclass(frozen=True)
+class _Simulated(_Local):
+    core: Core
+
+    def answers(self, firmware: Firmware, questions: Sequence[bytes], size: int) -> Iterator[bytes]:
+        with tempfile.TemporaryDirectory() as folder:
+            simulator = Simulator(self.toolchain.build_image(firmware, Path(folder), self.core, ["surebit_answer"]))
+        sample, answer = simulator.buffer(len(questions[0])), simulator.buffer(size)
+        for question in questions:
+            simulator.write(sample, question)
+            simulator.call("surebit_answer", sample, answer)
+            yield simulator.read(answer, size)
