@@ -7,6 +7,7 @@ import typer
 
 import surebit
 
+from ..formats import CMAKE_MODULE, FORMATS
 from ..options import Options
 from .compile_options import with_options
 from .shared import MISMATCH, Cc, Cflags, Json, Model, Target, print_json, split_flags, working
@@ -14,20 +15,37 @@ from .shared import MISMATCH, Cc, Cflags, Json, Model, Target, print_json, split
 
 @with_options
 def compile(
-    model: Model,
+    models: Annotated[
+        list[Path], typer.Argument(help="Quantized model files.", metavar="MODEL...", show_default=False)
+    ],
     options: Options,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder for the C.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the C; for mlf, the .tar file.")],
     target: Target = "generic",
-    name: Annotated[str | None, typer.Option(help="Starts the C's names. [default: from the file's name]")] = None,
+    format: Annotated[str, typer.Option(help=f"One of {', '.join(FORMATS)}.")] = "c",
+    name: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Starts the C's names; give it once for each model. "
+            "[default: from the file's name, or 'default' for one model as mlf]"
+        ),
+    ] = None,
+    crt_dir: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="For mlf: add TVM 0.18's standalone_crt as runtime/.")
+    ] = None,
     dump_ir: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the module after each pass here.")] = None,
 ) -> None:
     """Write C for a model, and show what is proven about each layer."""
+    from ..formats.export import export
     from . import summaries
 
     with working():
-        compiled = surebit.compile(model, target, options, name=name, dump_ir=dump_ir)
-        compiled.write(output)
-    summaries.show_compiled(compiled, output)
+        compiled = export(models, output, format, target, options, names=name or (), crt_dir=crt_dir, dump_ir=dump_ir)
+    summaries.show_compiled(compiled, format, output)
+
+
+def cmake_module() -> None:
+    """Print the path of the CMake file that defines surebit_add_model."""
+    typer.echo(CMAKE_MODULE.as_posix())
 
 
 @with_options

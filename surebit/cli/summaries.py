@@ -1,30 +1,15 @@
 """Results as text for people."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
-
-from rich.console import Console
-from rich.table import Column, Table
 
 from ..codegen.c_files import CModel
 from ..codegen.program import LayerInfo
+from ..formats.archive import c_prefix
 from ..numerics.bounds import bits_needed
 from ..run.bench import BenchReport
 from ..run.check import CheckReport
-
-
-def _show(*parts: Table | str) -> None:
-    # Wide enough that no figure is ever cut short; and paths and names are never read as markup.
-    console = Console(width=200, markup=False, emoji=False, highlight=False, soft_wrap=True)
-    for part in parts:
-        console.print(part)
-
-
-def _table(left: list[str], right: list[str], rows: Iterable[list[str]]) -> Table:
-    table = Table(*left, *(Column(title, justify="right") for title in right), box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*row)
-    return table
+from .text import show, table
 
 
 def _compiled_row(layer: LayerInfo) -> list[str]:
@@ -42,21 +27,32 @@ def _compiled_row(layer: LayerInfo) -> list[str]:
     ]
 
 
-def show_compiled(model: CModel, folder: Path) -> None:
+def show_compiled(models: Sequence[CModel], format: str, output: Path) -> None:
+    for number, model in enumerate(models):
+        if len(models) > 1:
+            show("\n" * bool(number) + f"Model {model.name}")
+        _show_model(model)
+    if format == "mlf":
+        show(f"Wrote {output}, which has {', '.join(f'{c_prefix(model.name)}.h' for model in models)}")
+    else:
+        files = ", ".join(name for model in models for name in model.files)
+        show(f"Wrote {files} to {output}" + ("" if format == "c" else f", with the files for {format}"))
+
+
+def _show_model(model: CModel) -> None:
     assembly = f" and at most {model.assembly_bytes:,} of assembly" if model.assembly_bytes else ""
-    _show(
-        _table(
+    show(
+        table(
             ["Layer", "Operator", "Output"], ["Proven accumulator", "Bits", "Width"], map(_compiled_row, model.layers)
         ),
         f"\nFlash: {model.constant_bytes:,} bytes of constants{assembly}, plus the C (`surebit bench` measures it all)",
         f"RAM:   {model.arena_bytes:,} bytes of arena, plus the stack",
-        f"Wrote {', '.join(model.files)} to {folder}",
     )
 
 
 def show_check(report: CheckReport) -> None:
     passed = f"{report.layers} layers and the shipped build equal the reference on {report.samples} samples"
-    _show(
+    show(
         f"FAILED: {report.mismatch}" if report.mismatch else f"OK: {passed}",
         f"Target {report.target}, built with {report.compiler}",
     )
@@ -70,8 +66,8 @@ def show_bench(report: BenchReport) -> None:
         ]
         for layer in report.layers
     )
-    _show(
-        _table(["Layer", "Operator"], ["Cycles", "Share", "Cycles/MAC", "Hot loop bytes"], rows),
+    show(
+        table(["Layer", "Operator"], ["Cycles", "Share", "Cycles/MAC", "Hot loop bytes"], rows),
         f"\nTotal: {report.cycles:,} modelled cycles on a {report.core} with no wait states (not a board's figure)",
         f"Flash: {report.flash_bytes:,} bytes",
         f"RAM:   {report.ram_bytes:,} bytes, plus {report.stack_bytes:,} of stack",
