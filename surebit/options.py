@@ -18,6 +18,9 @@ class Options:
     rounding: str | None = None
     # One pair for all inputs, or one for each. Integers are codes and floats are real values.
     input_range: Sequence[tuple[float, float]] = ()
+    # One shape for each input, where the file leaves a dimension open.
+    input_shape: Sequence[tuple[int, ...]] = ()
+    check_bounds: bool = False
     weights_section: str | None = None
     arena_section: str | None = None
 

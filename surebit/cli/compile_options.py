@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import typer
@@ -19,8 +20,14 @@ def _input_range(text: str) -> tuple[float, float]:
     return low, high
 
 
-def _flag(kind: Any, help: str, **settings: Any) -> Any:
-    return Annotated[kind, typer.Option(help=help, **settings)]
+def _shape(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"[0-9]{1,9}([x,][0-9]{1,9})*", text):
+        raise typer.BadParameter(f"{text!r} is not a shape, such as 1x49x10x1")
+    return tuple(map(int, re.split("[x,]", text)))
+
+
+def _flag(kind: Any, help: str, names: Sequence[str] = (), **settings: Any) -> Any:
+    return Annotated[kind, typer.Option(*names, help=help, **settings)]
 
 
 _FLAGS = {
@@ -33,6 +40,14 @@ _FLAGS = {
         parser=_input_range,
         show_default=False,
     ),
+    "input_shape": _flag(
+        list[str],
+        "The shape of an input whose batch or size the file leaves open. Give it once for each input.",
+        metavar="NxHxWxC",
+        parser=_shape,
+        show_default=False,
+    ),
+    "check_bounds": _flag(bool, "Slow C that traps if any integer leaves its proven bounds.", names=["--check-bounds"]),
     "weights_section": _flag(str | None, "The linker section for the constants.", metavar="NAME"),
     "arena_section": _flag(str | None, "The linker section for the arena.", metavar="NAME"),
 }

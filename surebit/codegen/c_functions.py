@@ -6,11 +6,17 @@ import tvm_ffi
 from numpy.typing import NDArray
 from tvm import IRModule, ir, tirx
 
-from .c_printer import CPrinter, c_type
+from .c_printer import Bounds, CPrinter, c_type
 from .program import Step
-from .tir import ASSEMBLY, element_type, scratch_of
+from .tir import ASSEMBLY, BOUNDS, element_type, scratch_of
 
-ARENA_VIEWS = {"int8": ("bytes", 1), "int16": ("halves", 2), "int32": ("words", 4)}
+ARENA_VIEWS = {
+    "int8": ("bytes", 1),
+    "int16": ("halves", 2),
+    "int32": ("words", 4),
+    "uint8": ("unsigned_bytes", 1),
+    "float32": ("floats", 4),
+}
 
 
 @dataclass(frozen=True)
@@ -44,7 +50,8 @@ class CFunctions:
 
     def layer(self, step: Step) -> CLayer:
         routines: list[CRoutine] = []
-        printer = CPrinter(lambda var: self._routine(var, routines))
+        bounds = {node: (low, high) for node, low, high in step.kernel.attrs.get(BOUNDS, [])}
+        printer = CPrinter(lambda var: self._routine(var, routines, bounds), bounds)
         buffers = list(zip(step.kernel.params, [*step.args, step.output], strict=True))
         buffers += zip(scratch_of(step.kernel), step.scratch, strict=True)
         pointers = {}
@@ -63,11 +70,14 @@ class CFunctions:
         used = [pointer for buffer, pointer in pointers.items() if buffer in printer.used]
         self.constants |= {source: place for _, source, place in used if not isinstance(place, int)}
         self.helpers |= printer.helpers
-        return CLayer(step, routines, [declaration for declaration, _, _ in used] + body)
+        uses_arena = any(isinstance(place, int) for _, _, place in used)
+        return CLayer(
+            step, routines, [declaration for declaration, _, _ in used] + body + ["(void)arena;"] * (not uses_arena)
+        )
 
-    def _routine(self, var: ir.GlobalVar, printed: list[CRoutine]) -> str:
+    def _routine(self, var: ir.GlobalVar, printed: list[CRoutine], bounds: Bounds) -> str:
         """Routines that come out the same are printed once."""
-        function, printer = self.module[var], CPrinter()
+        function, printer = self.module[var], CPrinter(bounds=bounds)
         written: set[ir.Var] = set()
         tvm_ffi.structural_walk(function.body, (tirx.BufferStore, lambda store: written.add(store.buffer)))
         parameters = [

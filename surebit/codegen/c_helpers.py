@@ -10,16 +10,25 @@ from .c_printer import CPrinter
 
 def _own_helpers() -> dict[str, str]:
     helpers = {
-        "leading_zeros64": """int32_t leading_zeros64(int64_t value) {
-    int32_t zeros = 64;
-    for (uint64_t rest = (uint64_t)value; rest; rest >>= 1) zeros--;
-    return zeros;
+        "within": """int64_t within(int64_t value, int64_t low, int64_t high) {
+    if (value < low || value > high) SUREBIT_OUT_OF_BOUNDS();
+    return value;
 }"""
     }
-    for bits in (32, 64):
+    for suffix, kind in (("32", "int32_t"), ("64", "int64_t"), ("_float", "float")):
         for name, symbol in (("min", "<"), ("max", ">")):
-            kind = f"int{bits}_t"
-            helpers[f"{name}{bits}"] = f"{kind} {name}{bits}({kind} a, {kind} b) {{ return a {symbol} b ? a : b; }}"
+            helpers[name + suffix] = f"{kind} {name}{suffix}({kind} a, {kind} b) {{ return a {symbol} b ? a : b; }}"
+    for bits in (32, 64):
+        helpers[f"leading_zeros{bits}"] = f"""int32_t leading_zeros{bits}(int{bits}_t value) {{
+    uint{bits}_t rest = (uint{bits}_t)value;
+    int zeros = {bits};
+    for (int step = {bits // 2}; step; step /= 2) {{
+        const int shift = rest >> step ? step : 0;
+        rest >>= shift;
+        zeros -= shift;
+    }}
+    return zeros - (int)rest;
+}}"""
     # Words are put together lane by lane, so neither byte order nor aliasing rules come into it.
     for bits in (8, 16):
         kind, lanes = f"int{bits}_t", range(32 // bits)
@@ -40,12 +49,12 @@ def _meaning(instruction: Instruction, printer: CPrinter) -> str:
 
 
 def helper_definitions(names: Iterable[str], prefix: str) -> list[str]:
-    """The named helpers, each after those that it calls."""
+    """The named helpers, each after those that it calls. Any other name is the C library's."""
     own, definitions = _own_helpers(), {}
     for name in sorted(names):
         if name in own:
             definitions[name] = f"{prefix} {own[name]}"
-        else:
+        elif name in INSTRUCTIONS:
             printer = CPrinter()
             text = _meaning(INSTRUCTIONS[name], printer)
             definitions |= {called: f"{prefix} {own[called]}" for called in printer.helpers}

@@ -3,22 +3,30 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import numpy as np
 from tvm import ir, tirx
 
-from ..targets.instructions import INSTRUCTIONS
 from .tir import affine, dtype_of, element_bytes, element_type, first_index, instruction_call, is_variable, statements
+
+# The least and the greatest value of each expression that the C is to check.
+Bounds = dict[tirx.Expr, tuple[int, int]]
 
 INDENT = "    "
 _ATOM, _PREFIX, _PRODUCT, _SUM, _OTHER = range(5)
 _BINARY = {
     tirx.Mul: ("*", _PRODUCT),
     tirx.Div: ("/", _PRODUCT),
+    tirx.Mod: ("%", _PRODUCT),
     tirx.Add: ("+", _SUM),
     tirx.Sub: ("-", _SUM),
     tirx.LShift: ("<<", _OTHER),
     tirx.RShift: (">>", _OTHER),
     tirx.BitwiseAnd: ("&", _OTHER),
     tirx.BitwiseOr: ("|", _OTHER),
+    tirx.BitwiseXor: ("^", _OTHER),
+    tirx.EQ: ("==", _OTHER),
+    tirx.NE: ("!=", _OTHER),
+    tirx.Or: ("||", _OTHER),
     tirx.LT: ("<", _OTHER),
     tirx.LE: ("<=", _OTHER),
     tirx.GT: (">", _OTHER),
@@ -28,12 +36,14 @@ _BINARY = {
 
 
 def c_type(dtype: str) -> str:
-    return f"{dtype}_t"
+    return "float" if dtype == "float32" else f"{dtype}_t"
 
 
-def literal(value: int, dtype: str = "int32") -> str:
+def literal(value: float, dtype: str = "int32") -> str:
+    if dtype == "float32":
+        return f"{np.format_float_scientific(np.float32(value), trim='0')}f"
     if dtype == "int64":
-        return f"INT64_C({value})"
+        return "INT64_MIN" if value == -(2**63) else f"INT64_C({value})"
     # C reads -2147483648 as the negation of a wider number.
     return "INT32_MIN" if value == -(2**31) else f"{value}u" if dtype == "uint32" else str(value)
 
@@ -41,7 +51,8 @@ def literal(value: int, dtype: str = "int32") -> str:
 class CPrinter:
     """Prints one function. `helpers` collects the names of the inline functions that it calls."""
 
-    def __init__(self, routine_name: Callable[[ir.GlobalVar], str] = str) -> None:
+    def __init__(self, routine_name: Callable[[ir.GlobalVar], str] = str, bounds: Bounds | None = None) -> None:
+        self._bounds = bounds or {}
         self.helpers: dict[str, None] = {}
         self.used: set[ir.Var] = set()
         self._routine_name = routine_name
@@ -138,6 +149,15 @@ class CPrinter:
 
     def _expression(self, value: tirx.Expr) -> tuple[str, int]:
         """The text, and how loosely its outermost operator binds."""
+        text, binding = self._unchecked(value)
+        if self._bounds and (ends := self._bounds.get(value)):
+            return (
+                f"({c_type(dtype_of(value))}){self._call('within', text, *(literal(end, 'int64') for end in ends))}",
+                _PREFIX,
+            )
+        return text, binding
+
+    def _unchecked(self, value: tirx.Expr) -> tuple[str, int]:
         if isinstance(value, ir.TensorLoad):
             element, lanes = self._element(value.source, value)
             return self._call(
@@ -145,14 +165,18 @@ class CPrinter:
             ) if lanes > 1 else element, _ATOM
         if isinstance(value, ir.Var):
             return self._name(value), _ATOM
-        if isinstance(value, tirx.IntImm):
+        if isinstance(value, tirx.IntImm | tirx.FloatImm):
             return literal(value.value, dtype_of(value)), _PREFIX
         if isinstance(value, tirx.Cast):
             return self._cast(dtype_of(value), value.value)
         if isinstance(value, ir.Call):
             return self._builtin_or_instruction(value)
         if isinstance(value, tirx.Min | tirx.Max):
-            return self._call(f"{type(value).__name__.lower()}{value.ty.dtype.bits}", value.a, value.b), _ATOM
+            suffix = "_float" if dtype_of(value) == "float32" else max(value.ty.dtype.bits, 32)
+            return self._call(f"{type(value).__name__.lower()}{suffix}", value.a, value.b), _ATOM
+        if isinstance(value, tirx.Select):
+            parts = (self._operand(part, _SUM) for part in (value.condition, value.true_value, value.false_value))
+            return "{} ? {} : {}".format(*parts), _OTHER
         if isinstance(value, tirx.Not):
             return f"!{self._operand(value.a, _ATOM)}", _PREFIX
         symbol, binding = _BINARY[type(value)]
@@ -170,5 +194,5 @@ class CPrinter:
         if name == "tirx.reinterpret":
             return self._expression(args[0]) if args[0].ty.dtype.lanes > 1 else self._cast(dtype_of(call), args[0])
         if name == "prim.clz":
-            return self._call("leading_zeros64", *args), _ATOM
-        return self._call(INSTRUCTIONS[name].name, *args), _ATOM
+            return self._call(f"leading_zeros{args[0].ty.dtype.bits}", *args), _ATOM
+        return self._call(name, *args), _ATOM

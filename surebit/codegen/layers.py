@@ -8,7 +8,6 @@ from tvm import relax
 
 from .. import ops
 from ..errors import SurebitError
-from ..numerics.bounds import ints
 from ..numerics.rounding import Requantization
 from ..ops.graph import Node
 from ..ops.layer_view import Layers, LayerView
@@ -16,12 +15,11 @@ from ..ops.operator import dtype_of
 from ..ops.ranges import Ranges
 from .kernels.add import Term, add_kernel
 from .kernels.clamp import clamp_kernel
-from .kernels.conv import conv_kernel
-from .kernels.depthwise import depthwise_kernel
 from .kernels.kernel import Kernel, Tuning
 from .kernels.pool import PoolLayer, pool_kernel
 from .kernels.softmax import softmax_kernel
 from .kernels.weighted import WeightedLayer
+from .kernels.weighted_kernel import weighted_kernel
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,26 +49,8 @@ class LayerLowering:
         raise SurebitError(f"no kernel fits the layer that ends in {layer.last.var.name}")
 
     def _conv(self, head: Node, conv: ops.Conv2D, contract: Requantization) -> Lowered:
-        x, weights, bias = operands = self._ranges.operands(head)
-        window, partial_sums = conv.window(x.shape, weights.shape), conv.partial_sums(*operands)
-        if not partial_sums.fits(conv.bits).all():
-            raise SurebitError(f"the sums of {head.var.name} cannot be proven to fit {conv.bits} bits")
-        layer = WeightedLayer(
-            batch=x.shape[0],
-            rows=window.rows,
-            columns=window.columns,
-            channels=x.shape[3],
-            weights=ints(weights.values),
-            bias=ints(bias.values),
-            zero_point=conv.zero_point,
-            bits=conv.bits,
-            total=self._ranges[head.var].bounds,
-            partial_sums=partial_sums,
-            contract=contract,
-        ).without_idle_taps()
-        # One input channel with many filters is an ordinary convolution, whose tiles share each load between filters.
-        is_depthwise = layer.depth == 1 and layer.bits <= 32 and (layer.channels > 1 or layer.outputs == 1)
-        return Lowered((depthwise_kernel if is_depthwise else conv_kernel)(layer, self._tuning), head.args[:1])
+        layer = WeightedLayer.of(conv, self._ranges.operands(head), contract)
+        return Lowered(weighted_kernel(layer, self._tuning), head.args[:1])
 
     def _add(self, head: Node, contract: Requantization) -> Lowered:
         terms, inputs = [], []

@@ -10,6 +10,8 @@ from tvm import ir, tirx
 TUNED = "surebit.tuned"
 # The fields of that assembly, once it is made.
 ASSEMBLY = "surebit.assembly"
+# Of a kernel whose C checks its proof: its own and its routines' expressions, each with its least and greatest value.
+BOUNDS = "surebit.bounds"
 
 
 def dtype_of(value: tirx.Expr) -> str:

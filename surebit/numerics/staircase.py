@@ -9,7 +9,7 @@ from .bounds import Bounds, Ints
 from .rounding import Requantization
 
 
-def _first_reaching(contract: Requantization, targets: Ints, low: Ints, high: Ints) -> Ints:
+def first_reaching(contract: Requantization, targets: Ints, low: Ints, high: Ints) -> Ints:
     """By bisection, the least accumulator from `low` to `high` that gives the target code or more; else `high`."""
     while (low < high).any():
         middle = (low + high) >> 1
@@ -38,7 +38,7 @@ class Staircase:
         guess = np.clip(halfway, low, high).astype(np.int64)
         # Rounding to nearest has each step beside its guess; other contracts need the whole range searched.
         for start, stop in ((guess - 1, guess + 2), (low + 0 * guess, high + 1)):
-            steps = _first_reaching(contract, targets, start, stop)
+            steps = first_reaching(contract, targets, start, stop)
             sides = np.stack([steps - 1, steps], 1).reshape(2 * len(targets), len(low))
             points = np.clip(np.vstack([low, sides, high]), low, high)
             codes = contract(points)

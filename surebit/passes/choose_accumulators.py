@@ -5,6 +5,7 @@ from dataclasses import replace
 import tvm
 from tvm import relax
 
+from ..numerics.bounds import Bounds
 from ..ops.graph import Node, rewrite
 from ..ops.operator import Operator, Summing
 from ..ops.ranges import Ranges
@@ -22,7 +23,10 @@ class ChooseAccumulators:
         def sized(node: Node, operator: Operator, args: list[relax.Expr]) -> relax.Expr | None:
             if not isinstance(operator, Summing):
                 return None
-            fits = operator.partial_sums(*ranges.operands(node)).fits(32).all()
+            x, *constants = ranges.operands(node)
+            # A kernel is verified with one range for all of a tensor's channels.
+            x = replace(x, bounds=Bounds.uniform(*x.bounds.extremes, len(x.bounds.low)))
+            fits = operator.partial_sums(x, *constants).fits(32).all()
             return replace(operator, bits=32 if fits else 64)(*args, **node.notes)
 
         return rewrite(function, sized)

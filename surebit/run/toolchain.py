@@ -6,10 +6,13 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ..codegen.c_files import CModel
 from ..errors import SurebitError
 from ..targets.target import Core
+
+if TYPE_CHECKING:
+    from ..codegen.c_files import CModel
 
 _FIRMWARE = Path(__file__).with_name("firmware")
 _ZIG = (sys.executable, "-m", "ziglang")
@@ -34,7 +37,7 @@ def run_tool(command: Sequence[str | Path], what: str) -> str:
 class Firmware:
     """A model's C, with C that includes "model/NAME.h" and defines `surebit_answer(question, answer)`."""
 
-    model: CModel
+    model: "CModel"
     harness: str | None = None
     defines: tuple[str, ...] = ()
 
@@ -69,10 +72,14 @@ class Toolchain:
     def _driver(self) -> tuple[str, ...]:
         return (*_ZIG, "cc") if self.cc is None else (self.cc,)
 
+    def command(self, core: Core) -> list[str]:
+        """The compiler with its flags for a core, but none for linking."""
+        return [*self._driver, *(core.gcc_flags if self.cc else core.zig_flags), "-O2", *_FIRMWARE_FLAGS, *self.flags]
+
     def build_for_host(self, firmware: Firmware, folder: Path) -> Path:
         program, sources = folder / "model.exe", [*firmware.write(folder), _FIRMWARE / "host_main.c"]
         run_tool(
-            [*self._driver, "-std=c99", "-O2", *self.flags, *firmware.defines, *sources, "-o", program],
+            [*self._driver, "-std=c99", "-O2", *self.flags, *firmware.defines, *sources, "-lm", "-o", program],
             "building the C",
         )
         return program
@@ -80,12 +87,11 @@ class Toolchain:
     def build_image(self, firmware: Firmware, folder: Path, core: Core, roots: Sequence[str]) -> Path:
         """An image with no start-up code, which holds only what the functions in `roots` need."""
         image, sources = folder / "model.elf", firmware.write(folder)
-        machine = core.gcc_flags if self.cc else core.zig_flags
         # GCC may merge two identical layers, which a profile could then not tell apart.
         own = ["-nostartfiles", "-fno-ipa-icf"] if self.cc else []
         script = folder / "link.ld"
         script.write_text(f"EXTERN({' '.join(roots)})\n{(_FIRMWARE / 'link.ld').read_text()}")
         link: list[str | Path] = ["-T", script, "-Wl,--gc-sections", f"-Wl,--entry={roots[0]}"]
-        command = [*self._driver, *machine, "-std=c99", "-O2", *_FIRMWARE_FLAGS, *own, *self.flags, *firmware.defines]
-        run_tool([*command, *sources, *link, "-o", image], f"building the C for the {core.name}")
+        command = [*self.command(core), *own, *firmware.defines]
+        run_tool([*command, *sources, *link, "-lm", "-o", image], f"building the C for the {core.name}")
         return image

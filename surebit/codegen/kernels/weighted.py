@@ -1,10 +1,15 @@
 """A convolution as its kernels see it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
-from ...numerics.bounds import Bounds, Ints
+import numpy as np
+
+from ...numerics.bounds import Bounds, Ints, ints
 from ...numerics.rounding import Requantization
 from ...numerics.window import Axis
+from ...ops import Conv2D, Operand
 from .requantize import Requantizer
 
 
@@ -25,8 +30,50 @@ class WeightedLayer:
     zero_point: int
     bits: int
     total: Bounds
-    partial_sums: Bounds
     contract: Requantization
+    input_range: tuple[int, int]
+    input_dtype: str
+    output_dtype: str
+
+    @staticmethod
+    def of(
+        conv: Conv2D,
+        operands: Sequence[Operand],
+        contract: Requantization,
+        input_dtype: str = "int8",
+        output_dtype: str = "int8",
+    ) -> "WeightedLayer":
+        x, weights, bias = operands
+        window = conv.window(x.shape, weights.shape)
+        return WeightedLayer(
+            batch=x.shape[0],
+            rows=window.rows,
+            columns=window.columns,
+            channels=x.shape[3],
+            weights=ints(weights.values),
+            bias=ints(bias.values),
+            zero_point=conv.zero_point,
+            bits=conv.bits,
+            total=conv.bounds(*operands),
+            contract=contract,
+            input_range=x.bounds.extremes,
+            input_dtype=input_dtype,
+            output_dtype=output_dtype,
+        )
+
+    @cached_property
+    def products(self) -> Bounds:
+        """Of each weight times any value that a kernel reads. One range serves the whole tensor and its padding."""
+        ends = [
+            self.weights * code
+            for code in (min(*self.input_range, self.zero_point), max(*self.input_range, self.zero_point))
+        ]
+        return Bounds(*(pick(*ends).reshape(self.outputs, -1) for pick in (np.minimum, np.maximum)))
+
+    def room(self, wraps: bool) -> Bounds:
+        """What a register has to hold. A sum that wraps on purpose needs only its final value to fit."""
+        terms = self.products if wraps else self.products.including(0)
+        return Bounds(self.folded_bias + terms.low.sum(1), self.folded_bias + terms.high.sum(1))
 
     @property
     def outputs(self) -> int:
@@ -57,14 +104,12 @@ class WeightedLayer:
         return all(axis == _single_taps(axis.size) for axis in (self.rows, self.columns))
 
     def requantizer(self, channels: Ints, wraps: bool, native_gain: int | None = 0) -> Requantizer:
-        """A sum that wraps on purpose needs only its final value to fit."""
         contract = self.contract[channels]
         if self.bits > 32:
             return Requantizer(contract, None)
         # Where each constant is used once, sharing them saves more in flash than a fitted line saves in time.
         compact = self.pixels == 1 and len(set(contract.rescale.ratio.tolist())) == 1
-        room = self.total if wraps else self.partial_sums
-        return Requantizer.plan(contract, self.total[channels], room[channels], native_gain, compact)
+        return Requantizer.plan(contract, self.total[channels], self.room(wraps)[channels], native_gain, compact)
 
     def without_idle_taps(self) -> "WeightedLayer":
         (rows, kept_rows), (columns, kept_columns) = self.rows.without_idle_taps(), self.columns.without_idle_taps()

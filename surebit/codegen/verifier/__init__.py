@@ -1,0 +1,10 @@
+"""Proves that no integer in a kernel's TIR can leave its type, whatever the kernel's builder believed.
+
+It runs the TIR once on sets of values, with the real constants. `values` has the sets, `operations` their arithmetic,
+`lanes` the instructions that wrap on purpose, and `interpreter` the statements.
+"""
+
+from .interpreter import verify
+from .values import Unproven
+
+__all__ = ["Unproven", "verify"]
