@@ -11,6 +11,7 @@ from .plan_arena import PlanArena
 from .prune_channels import PruneChannels
 from .restrict_inputs import RestrictInputs
 from .spell_out_rounding import SpellOutRounding
+from .verify_ranges import VerifyRanges
 
 __all__ = [
     "AssembleRoutines",
@@ -22,6 +23,7 @@ __all__ = [
     "PruneChannels",
     "RestrictInputs",
     "SpellOutRounding",
+    "VerifyRanges",
     "contract_pipeline",
     "integer_pipeline",
     "lowering_pipeline",

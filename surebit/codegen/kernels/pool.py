@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tvm import ir, tirx
 
+from ...numerics.quantization import INT8_MAX, INT8_MIN
 from ...numerics.window import Axis
 from ...ops.pool import rounded_mean_expr
 from ...targets.instructions import add_even_bytes, add_odd_bytes, low_half, max_bytes
@@ -79,7 +80,7 @@ def _border(b: Builder, layer: PoolLayer, x: ir.Var, out: ir.Var, n: Index) -> N
     def cut(axis: Axis, output: Index, first: str, count: str) -> tuple[Expr, Expr]:
         origin = as_expr(output * axis.stride - axis.before)
         start = b.let(first, tirx.max(origin, 0))
-        return start, b.let(count, tirx.min(origin + axis.taps, axis.size) - start)
+        return start, b.let(count, tirx.max(tirx.min(origin + axis.taps, axis.size) - start, 1))
 
     for oy in b.loop(layer.rows.outputs, "oy"):
         top, height = cut(layer.rows, oy, "top", "height")
@@ -136,5 +137,9 @@ class _Window:
     def finish(self, value: Expr) -> Expr:
         if self.layer.averages:
             total = self.b.let("total", value)
-            value = rounded_mean_expr(total, as_expr(self.height * self.width).astype(dtype_of(total))).astype("int32")
+            value = rounded_mean_expr(total, as_expr(self.height * self.width).astype(dtype_of(total)))
+            if not isinstance(self.height, int):
+                # This never acts; the verifier does not know that a smaller count goes with a smaller sum.
+                value = tirx.min(tirx.max(value, INT8_MIN), INT8_MAX)
+            value = value.astype("int32")
         return clamp(value - self.layer.clamp[0], *self.layer.clamp) if self.layer.clamp else value

@@ -31,11 +31,17 @@ def softmax_kernel(rows: int, depth: int, step: float) -> Kernel:
         length = b.variable("length", shortest)
         for bit in b.loop(longest - shortest, "bit"):
             length.set(length.value + tirx.min(total.value >> (bit + shortest), 1))
-        inverse = _inverse(b, b.let("fraction", total.value << (31 - length.value)))
+        # The clamps from here on never act. They are what lets the verifier bound these values.
+        fraction = total.value.astype("int64") << (31 - length.value).astype("int64")
+        inverse = _inverse(b, b.let("fraction", _between(fraction, 2**30, softmax.ALMOST_ONE).astype("int32")))
         for i in b.loop(depth, "i"):
             share = _shift_round(_times(inverse, exp(i)), length.value + 3)
             b.store(out, row * depth + i, tirx.min(share + INT8_MIN, INT8_MAX))
     return b.kernel(range(ANY_LEAD))
+
+
+def _between(value: Expr, low: int, high: int) -> Expr:
+    return tirx.min(tirx.max(value, low), high)
 
 
 def _times(a: Expr, b: Index) -> Expr:
@@ -50,6 +56,6 @@ def _shift_round(value: Expr, shift: Index) -> Expr:
 def _inverse(b: Builder, fraction: Expr) -> Expr:
     estimate = b.variable("estimate", _times(fraction, softmax.GUESS_SLOPE) + softmax.GUESS_OFFSET)
     for _ in b.loop(softmax.NEWTON_STEPS, "step"):
-        error = b.let("error", 2**29 - _times(fraction, estimate.value))
+        error = b.let("error", _between(2**29 - _times(fraction, estimate.value), -(2**26), 2**26))
         estimate.set(estimate.value + _times(estimate.value, error) * 4)
     return b.let("inverse", tirx.min(estimate.value.astype("int64") * 2, softmax.ALMOST_ONE).astype("int32"))
