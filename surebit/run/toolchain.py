@@ -93,5 +93,8 @@ class Toolchain:
         script.write_text(f"EXTERN({' '.join(roots)})\n{(_FIRMWARE / 'link.ld').read_text()}")
         link: list[str | Path] = ["-T", script, "-Wl,--gc-sections", f"-Wl,--entry={roots[0]}"]
         command = [*self.command(core), *own, *firmware.defines]
-        run_tool([*command, *sources, *link, "-lm", "-o", image], f"building the C for the {core.name}")
+        run_tool(
+            [*command, *sources, *link, *(["-lm"] if self.cc else []), "-o", image],
+            f"building the C for the {core.name}",
+        )
         return image
