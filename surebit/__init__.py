@@ -7,39 +7,55 @@ from .errors import SurebitError
 from .options import Options
 
 if TYPE_CHECKING:
+    from .audit.analysis import Analysis, analyze, witnesses
+    from .audit.comparison import DiffReport, diff
+    from .audit.device_vectors import Vectors, vectors
+    from .audit.verification import VerifyReport, verify
     from .codegen.c_files import emit_c
     from .compiler import CompiledModel, compile
-    from .frontends import from_tflite
+    from .frontends import from_tflite, load
     from .run.bench import BenchReport, bench
     from .run.check import CheckReport, check
 
 __all__ = [
+    "Analysis",
     "BenchReport",
     "CheckReport",
     "CompiledModel",
+    "DiffReport",
     "Options",
     "SurebitError",
+    "Vectors",
+    "VerifyReport",
+    "analyze",
     "bench",
     "check",
     "compile",
+    "diff",
     "emit_c",
     "from_tflite",
+    "load",
+    "vectors",
+    "verify",
+    "witnesses",
 ]
 
 # TVM takes over a second to load, so each name is imported on first use and `surebit --help` does not wait.
 _HOMES = {
-    "BenchReport": ".run.bench",
-    "CheckReport": ".run.check",
-    "CompiledModel": ".compiler",
-    "bench": ".run.bench",
-    "check": ".run.check",
-    "compile": ".compiler",
-    "emit_c": ".codegen.c_files",
-    "from_tflite": ".frontends",
+    ".audit.analysis": ("Analysis", "analyze", "witnesses"),
+    ".audit.comparison": ("DiffReport", "diff"),
+    ".audit.device_vectors": ("Vectors", "vectors"),
+    ".audit.verification": ("VerifyReport", "verify"),
+    ".codegen.c_files": ("emit_c",),
+    ".compiler": ("CompiledModel", "compile"),
+    ".frontends": ("from_tflite", "load"),
+    ".run.bench": ("BenchReport", "bench"),
+    ".run.check": ("CheckReport", "check"),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name], __name__), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(home, __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -13,15 +13,21 @@ from .frontends import load
 from .options import DEFAULTS, Options
 from .output_folder import BANNER, write_files
 from .passes import contract_pipeline, lowering_pipeline
+from .proof.certificate import SUFFIX, certify
 
 FilePath = str | PathLike[str]
 
 
 @dataclass(frozen=True)
 class CompiledModel(CModel):
-    """A model's C, which `check` and `bench` take. `source` is what it must equal, before any optimization."""
+    """A model's C, with its certificate.
+
+    `source` is what the C must equal. `optimized` is that after the graph passes, and `lowered` is what was printed.
+    """
 
     source: IRModule
+    optimized: IRModule
+    lowered: IRModule
     options: Options
 
     def write(self, folder: FilePath) -> None:
@@ -30,15 +36,24 @@ class CompiledModel(CModel):
 
 @tvm.instrument.pass_instrument
 class _Snapshots:
-    def __init__(self, modules: dict[str, IRModule]) -> None:
-        self.modules = modules
+    """Keeps the module that each pass gave, and the one that each pass was given."""
+
+    def __init__(self, after: dict[str, IRModule], before: dict[str, IRModule]) -> None:
+        self.after, self.before = after, before
+
+    def run_before_pass(self, module: IRModule, info: tvm.transform.PassInfo) -> None:
+        self.before[info.name] = module
 
     def run_after_pass(self, module: IRModule, info: tvm.transform.PassInfo) -> None:
         if info.name.startswith("surebit.") and not info.name.endswith("pipeline"):
-            self.modules[info.name.removeprefix("surebit.")] = module
+            self.after[info.name.removeprefix("surebit.")] = module
 
 
-def _default_name(model: FilePath | IRModule) -> str:
+def checked_name(name: str | None, model: FilePath | IRModule) -> str:
+    """The name that was given, or one made from the file's."""
+    if name is not None:
+        check_name(name)
+        return name
     stem = "" if isinstance(model, IRModule) else re.sub(r"[^A-Za-z0-9]+", "_", Path(model).stem).strip("_")[:48]
     return stem if stem[:1].isalpha() else f"model_{stem}".rstrip("_")
 
@@ -52,17 +67,18 @@ def compile(
     dump_ir: FilePath | None = None,
 ) -> CompiledModel:
     """Compiles a model file, or a module from a frontend. Nothing is written but the IR, if that is asked for."""
-    name = _default_name(model) if name is None else name
-    check_name(name)
-    passes = lowering_pipeline(target, options)
-    snapshots = {"Import": model if isinstance(model, IRModule) else load(model)}
-    with tvm.transform.PassContext(instruments=[_Snapshots(snapshots)] if dump_ir else []):
+    name, passes, before = checked_name(name, model), lowering_pipeline(target, options), dict[str, IRModule]()
+    snapshots = {"Import": model if isinstance(model, IRModule) else load(model, options)}
+    with tvm.transform.PassContext(instruments=[_Snapshots(snapshots, before)]):
         source = contract_pipeline(options)(snapshots["Import"])
-        compiled = CompiledModel(**vars(emit_c(passes(source), name, options)), source=source, options=options)
+        lowered = passes(source)
+    c = emit_c(lowered, name, options)
+    c.files[name + SUFFIX] = certify(c, source["main"], options)
     if dump_ir:
         scripts = {
             f"{i:02}_{stage}.py": f"# {BANNER}\n{module.script()}\n"
             for i, (stage, module) in enumerate(snapshots.items())
         }
         write_files(Path(dump_ir), scripts)
-    return compiled
+    optimized = before["surebit.LowerToKernels"]
+    return CompiledModel(**vars(c), source=source, optimized=optimized, lowered=lowered, options=options)

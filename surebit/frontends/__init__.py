@@ -1,7 +1,30 @@
 """Readers that turn model files into Relax modules of surebit's integer operators."""
 
-from .tflite_import import from_tflite
+from os import PathLike
 
-load = from_tflite
+from tvm import IRModule
 
-__all__ = ["from_tflite", "load"]
+from ..errors import SurebitError
+from ..ops.interface import SOURCE_DIGEST
+from ..options import DEFAULTS, Options
+from .model_file import read_model_file
+from .tflite_file import read_model
+from .tflite_import import _import_model, from_tflite
+
+# An attribute of `main`: "tflite" or "onnx", if it came from a file.
+SOURCE_FORMAT = "surebit.source_format"
+
+
+def load(path: str | PathLike[str], options: Options = DEFAULTS) -> IRModule:
+    """A model file of any format, as the function `main`. Of the options, only `input_shape` matters here."""
+    file = read_model_file(path)
+    try:
+        if file.format != "tflite":
+            raise SurebitError("the file is an ONNX model; convert it to TFLite")
+        function = _import_model(read_model(file.data))
+    except SurebitError as error:
+        raise SurebitError(f"{path}: {error}") from error
+    return IRModule({"main": function.with_attr({SOURCE_DIGEST: file.digest, SOURCE_FORMAT: file.format})})
+
+
+__all__ = ["SOURCE_FORMAT", "from_tflite", "load"]

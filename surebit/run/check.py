@@ -7,13 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ..codegen.program import LayerInfo
 from ..compiler import CompiledModel
 from ..errors import SurebitError
+from ..ops.layer_view import Layers
 from ..ops.reference import run_reference
+from ..proof.evaluate import evaluate
+from ..proof.witnesses import weighted_layers
 from . import Progress, no_progress
-from .execute import execute
+from .execute import execute, stored_shape
 from .machines import Machine, machine_for
 from .samples import extreme_samples, random_samples
+from .single_layers import run_layers, single_layers
 from .user_inputs import Inputs, user_samples
 
 
@@ -26,8 +31,8 @@ class Mismatch:
     tensor: str
     layer: int | None
     element: tuple[int, ...]
-    expected: int
-    actual: int
+    expected: float
+    actual: float
     differing: int
 
     def __str__(self) -> str:
@@ -43,6 +48,7 @@ class CheckReport:
     compiler: str
     samples: int
     layers: int
+    witnesses: int
     passed: bool
     mismatch: Mismatch | None
 
@@ -56,49 +62,86 @@ def check(
     cc: str | None = None,
     cflags: Sequence[str] = (),
     machine: Machine | None = None,
+    layers: bool = True,
     progress: Progress = no_progress,
 ) -> CheckReport:
     """Runs two builds on given, extreme and random inputs: one that shows each layer, and the C as it is shipped.
 
-    The reference runs the model before any optimization. `machine` takes the place of the target's simulator.
+    The reference runs the model before any optimization. A third build runs each convolution and dense layer alone, on
+    its witnesses: the inputs that reach its bounds, ties and saturation edges.
+
+    `machine` takes the place of the target's simulator, and runs no witnesses. `layers=False` checks only the outputs.
     """
     if random < 0 or seed < 0:
         raise SurebitError("the number of random samples and the seed may not be negative")
+    runs_witnesses, witnesses = layers and machine is None, 0
     machine, rng = machine or machine_for(model.target, cc, cflags), np.random.default_rng(seed)
     named = [] if inputs is None else user_samples(inputs, model.inputs)
     named += [*extreme_samples(model.inputs, rng), *random_samples(model.inputs, rng, random)]
     samples, mismatch = [sample for _, sample in named], None
     progress("Building", 0, len(named))
     with (
-        closing(execute(model, samples, machine, True)) as traced,
+        closing(execute(model, samples, machine, True) if layers else (None for _ in samples)) as traced,
         closing(execute(model, samples, machine, False)) as shipped,
     ):
-        for done, ((name, sample), *answers) in enumerate(zip(named, traced, shipped, strict=True)):
+        for done, ((name, sample), each_layer, outputs) in enumerate(zip(named, traced, shipped, strict=True)):
             progress("Comparing", done, len(named))
-            if mismatch := _compare(model, name, sample, *answers):
+            if mismatch := _compare(model, name, sample, each_layer, outputs):
                 break
-    return CheckReport(model.target, machine.describe(), len(named), len(model.layers), mismatch is None, mismatch)
+    if runs_witnesses and not mismatch:
+        progress("Running witnesses", 0, 0)
+        witnesses, mismatch = _check_witnesses(model, machine)
+    counts = len(named), len(model.layers) * layers, witnesses
+    return CheckReport(model.target, machine.describe(), *counts, mismatch is None, mismatch)
+
+
+def _check_witnesses(model: CompiledModel, machine: Machine) -> tuple[int, Mismatch | None]:
+    """They are made for the layers as compiled, which may have lost channels."""
+    main, alone, infos = model.optimized["main"], single_layers(model), {info.index: info for info in model.layers}
+    witnesses = [
+        witness
+        for maker in weighted_layers(main)
+        for witness in (*maker.extremes(), *maker.edges())
+        if witness.layer in alone and alone[witness.layer].input_bytes == witness.values.nbytes
+    ]
+    if not witnesses:
+        return 0, None
+    layers = Layers(main)
+    with closing(run_layers(model, [(alone[each.layer], each.values) for each in witnesses], machine)) as answers:
+        for witness, answer in zip(witnesses, answers, strict=True):
+            info, view = infos[witness.layer], witness.view
+            expected = evaluate(layers, view.last.var, {view.head.args[0]: witness.values}).reshape(stored_shape(info))
+            actual = np.frombuffer(answer, expected.dtype).reshape(expected.shape)
+            if mismatch := _mismatch("single-layer", f"witness: {witness.name}", info, expected, actual):
+                return len(witnesses), mismatch
+    return len(witnesses), None
 
 
 def _compare(
-    model: CompiledModel, name: str, sample: list[NDArray], traced: list[NDArray], shipped: list[NDArray]
+    model: CompiledModel, name: str, sample: list[NDArray], traced: list[NDArray] | None, shipped: list[NDArray]
 ) -> Mismatch | None:
     reference = run_reference(model.source["main"], sample)
-    layers = [
-        (
-            f"layer {layer.index} ({layer.kind})",
-            layer.index,
-            reference.layers[layer.index].reshape(layer.shape),
-            layer.channels,
-        )
-        for layer in model.layers
-    ]
-    outputs = [(f"output {i}", None, values, None) for i, values in enumerate(reference.outputs)]
+    layers = [(info, reference.layers[info.index].reshape(info.shape)) for info in model.layers]
+    layers = [(info, values if info.channels is None else values[..., info.channels]) for info, values in layers]
+    outputs: list[tuple[LayerInfo | int, NDArray]] = list(enumerate(reference.outputs))
     for build, tensors, answers in (("traced", [*layers, *outputs], traced), ("shipped", outputs, shipped)):
-        for (tensor, index, whole, channels), actual in zip(tensors, answers, strict=True):
-            expected = whole if channels is None else whole[..., channels]
-            if len(wrong := np.argwhere(expected != actual)):
-                at = tuple(wrong[0].tolist())
-                element = at if channels is None else (*at[:-1], channels[at[-1]])
-                return Mismatch(build, name, tensor, index, element, int(expected[at]), int(actual[at]), len(wrong))
+        for (place, expected), actual in zip(tensors, answers, strict=True) if answers else ():
+            if mismatch := _mismatch(build, name, place, expected, actual):
+                return mismatch
     return None
+
+
+def _mismatch(build: str, sample: str, place: LayerInfo | int, expected: NDArray, actual: NDArray) -> Mismatch | None:
+    """`place` is a layer, or the index of one of the model's outputs."""
+    # Math libraries differ in the last places.
+    equal = (
+        np.isclose(actual, expected, 1e-6, 1e-6, equal_nan=True) if expected.dtype.kind == "f" else expected == actual
+    )
+    if not len(wrong := np.argwhere(~equal)):
+        return None
+    at = element = tuple(wrong[0].tolist())
+    tensor, index = f"output {place}", None
+    if isinstance(place, LayerInfo):
+        tensor, index = f"layer {place.index} ({place.kind})", place.index
+        element = at if place.channels is None else (*at[:-1], place.channels[at[-1]])
+    return Mismatch(build, sample, tensor, index, element, expected[at].item(), actual[at].item(), len(wrong))

@@ -1,0 +1,1 @@
+"""What an engineer signs off with: analyze, verify, diff and vectors."""

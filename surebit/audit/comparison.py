@@ -1,0 +1,205 @@
+"""Runs a model under two rounding contracts, or a contract and an installed runtime, and says how they differ."""
+
+import math
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from tvm import IRModule, relax
+
+from ..compiler import FilePath
+from ..errors import SurebitError
+from ..frontends import load
+from ..frontends.model_file import read_model_file
+from ..ops.interface import SOURCE_OPERATORS, Port, ports
+from ..ops.layer_view import Layers
+from ..ops.reference import run_reference
+from ..options import DEFAULTS, ROUNDINGS, Options
+from ..passes import contract_pipeline
+from ..proof.evaluate import evaluate
+from ..run import Progress, no_progress
+from ..run.samples import NamedSample, random_samples
+from ..run.user_inputs import Inputs, user_samples
+from .analysis import exact_ratio
+from .runtimes import RUNTIMES, check_runtime, run_runtime
+from .telling_samples import telling_samples
+
+_RANDOM_SAMPLES = 32
+
+
+@dataclass(frozen=True)
+class FirstDifference:
+    """In the first layer that differs, where both sides still have the same input.
+
+    `exact` is the accumulator times the real multiplier, plus the zero point: the code before any rounding.
+    """
+
+    layer: int
+    kind: str
+    sample: str
+    element: tuple[int, ...]
+    a: float
+    b: float
+    accumulator: int | None
+    exact: float | None
+
+
+@dataclass
+class Differences:
+    """Of one layer or output, over all samples. Sizes are in its own units: codes, unless it is a float."""
+
+    index: int
+    name: str
+    samples: int = 0
+    elements: int = 0
+    largest: float = 0
+    mean: float = 0
+
+    def add(self, a: NDArray, b: NDArray) -> bool:
+        sizes = np.abs(a.astype(np.float64) - b.reshape(a.shape))
+        # Math libraries differ in the last places.
+        sizes = sizes[sizes > (1e-6 * np.maximum(np.abs(a), 1) if a.dtype.kind == "f" else 0)]
+        if sizes.size:
+            self.mean = (self.mean * self.elements + float(sizes.sum())) / (self.elements + sizes.size)
+            self.samples, self.elements = self.samples + 1, self.elements + sizes.size
+            self.largest = max(self.largest, float(sizes.max()) if a.dtype.kind == "f" else int(sizes.max()))
+        return bool(sizes.size)
+
+
+@dataclass(frozen=True)
+class Flip:
+    """For a class, `a` and `b` are the two winners of a row; for a threshold, the element's two real values."""
+
+    decision: str
+    sample: str
+    output: int
+    element: tuple[int, ...]
+    a: float
+    b: float
+
+
+@dataclass(frozen=True)
+class DiffReport:
+    """`layers` holds only those that differ. `flips` has the first of each kind for a sample and an output."""
+
+    a: str
+    b: str
+    samples: int
+    same: bool
+    first: FirstDifference | None
+    layers: list[Differences]
+    outputs: list[Differences]
+    flips: list[Flip]
+
+
+@dataclass(frozen=True, eq=False)
+class _Run:
+    outputs: list[NDArray]
+    layers: dict[int, NDArray]
+    # For each layer with a requantized sum: the sums, their multipliers and the zero point.
+    sums: dict[int, tuple[NDArray, NDArray, int]] = field(default_factory=dict)
+
+
+def diff(
+    model: FilePath | IRModule,
+    a: str,
+    b: str,
+    *,
+    options: Options = DEFAULTS,
+    inputs: Inputs | None = None,
+    random: int | None = None,
+    seed: int = 0,
+    threshold: float | None = None,
+    progress: Progress = no_progress,
+) -> DiffReport:
+    """`a` and `b` each name a contract or a runtime. A real output at or above `threshold` is a yes.
+
+    Without `inputs`, the samples are those of `vectors` and `random` more (32 unless told).
+    """
+    for side in (a, b):
+        if side not in (*ROUNDINGS, *RUNTIMES):
+            raise SurebitError(
+                f"unknown contract or runtime {side!r}; choose from {', '.join((*ROUNDINGS, *RUNTIMES))}"
+            )
+    if options.rounding:
+        raise SurebitError("diff takes its two contracts as arguments; leave out the rounding option")
+    if (random or 0) < 0 or seed < 0 or not math.isfinite(threshold or 0):
+        raise SurebitError("the number of random samples and the seed may not be negative, nor the threshold infinite")
+    module, rng = model if isinstance(model, IRModule) else load(model, options), np.random.default_rng(seed)
+    mains = [
+        contract_pipeline(replace(options, rounding=side if side in ROUNDINGS else None))(module)["main"]
+        for side in (a, b)
+    ]
+    given, results = ports(mains[0], "inputs"), ports(mains[0], "outputs")
+    named = list(telling_samples(mains[0], rng)) if inputs is None else user_samples(inputs, given)
+    named += random_samples(given, rng, _RANDOM_SAMPLES * (inputs is None) if random is None else random)
+    kinds = [str(kind) for kind in mains[0].attrs[SOURCE_OPERATORS]]
+    layers = [Differences(index, kind) for index, kind in enumerate(kinds)]
+    outputs = [Differences(index, port.name) for index, port in enumerate(results)]
+    first, flips = None, list[Flip]()
+    with closing(_runs(a, model, mains[0], named)) as left, closing(_runs(b, model, mains[1], named)) as right:
+        for done, ((name, _), x, y) in enumerate(zip(named, left, right, strict=True)):
+            progress("Comparing", done, len(named))
+            for index in sorted(index for index in x.layers.keys() & y.layers.keys() if index >= 0):
+                if layers[index].add(x.layers[index], y.layers[index]) and (first is None or index < first.layer):
+                    first = _first_difference(layers[index], name, x, y)
+            for sizes, port, *values in zip(outputs, results, x.outputs, y.outputs, strict=True):
+                if sizes.add(*values):
+                    flips += _flips(name, sizes.index, port, values, threshold)
+    layers = [layer for layer in layers if layer.samples]
+    same = not layers and not any(output.samples for output in outputs)
+    return DiffReport(a, b, len(named), same, first, layers, outputs, flips)
+
+
+def _runs(
+    side: str, model: FilePath | IRModule, main: relax.Function, named: Sequence[NamedSample]
+) -> Generator[_Run, None, None]:
+    layers, samples = Layers(main), [sample for _, sample in named]
+    views = {view.last.notes["layer"]: view for view in layers if "layer" in view.last.notes}
+    if side in RUNTIMES:
+        if isinstance(model, IRModule):
+            raise SurebitError(f"{side} needs the model's file, not a module")
+        file = read_model_file(model)
+        check_runtime(side, file.format)
+        yield from (_Run(*answer) for answer in run_runtime(side, file.data, {}, samples))
+        return
+    ratios = {index: exact_ratio(view, layers) for index, view in views.items()}
+    for sample in samples:
+        trace = run_reference(main, sample)
+        known = {views[index].last.var: values for index, values in trace.layers.items()}
+        known |= dict(zip(main.params, sample, strict=True))
+        sums = {
+            index: (evaluate(layers, view.head.var, known), ratio, view.requantization.zero_point)
+            for index, view in views.items()
+            if view.requantization and (ratio := ratios[index]) is not None
+        }
+        yield _Run(trace.outputs, trace.layers, sums)
+
+
+def _first_difference(layer: Differences, sample: str, x: _Run, y: _Run) -> FirstDifference:
+    a, b = x.layers[layer.index], y.layers[layer.index]
+    at = int(np.argmax(a.ravel() != b.ravel()))
+    accumulator = exact = None
+    if known := x.sums.get(layer.index) or y.sums.get(layer.index):
+        sums, ratios, zero_point = known
+        accumulator = int(sums.flat[at])
+        exact = accumulator * float(ratios[at % len(ratios)]) + zero_point
+    element = tuple(map(int, np.unravel_index(at, min(a.shape, b.shape, key=len))))
+    return FirstDifference(layer.index, layer.name, sample, element, a.item(at), b.item(at), accumulator, exact)
+
+
+def _flips(sample: str, output: int, port: Port, values: list[NDArray], threshold: float | None) -> Iterator[Flip]:
+    shape = port.shape or (1,)
+    a, b = (x.reshape(shape).astype(np.float64) for x in values)
+    if values[0].dtype.kind != "f":
+        a, b = ((x - port.zero_point) * port.scale for x in (a, b))
+    # Axes of one element after the classes, as NCHW leaves them, do not count.
+    axis = max((axis for axis, size in enumerate(shape) if size > 1), default=-1)
+    classes = a.argmax(axis), b.argmax(axis)
+    for at in map(tuple, np.argwhere(classes[0] != classes[1])[:1].tolist()):
+        yield Flip("class", sample, output, at, int(classes[0][at]), int(classes[1][at]))
+    if threshold is not None:
+        for at in map(tuple, np.argwhere((a >= threshold) != (b >= threshold))[:1].tolist()):
+            yield Flip("threshold", sample, output, at, float(a[at]), float(b[at]))

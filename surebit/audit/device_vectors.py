@@ -1,0 +1,100 @@
+"""Test vectors for a device, as a NumPy archive and as a self-test in C."""
+
+import textwrap
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from numpy.typing import NDArray
+from tvm import IRModule
+
+from ..codegen.c_printer import INDENT, literal
+from ..compiler import FilePath, checked_name
+from ..errors import SurebitError
+from ..frontends import load
+from ..ops.interface import ports
+from ..ops.reference import run_reference
+from ..options import DEFAULTS, Options
+from ..output_folder import BANNER, write_files
+from ..passes import contract_pipeline
+from ..run.samples import random_samples
+from ..run.user_inputs import Inputs, user_samples
+from .archives import npz_bytes
+from .telling_samples import telling_samples
+
+_SELFTEST = Path(__file__).with_name("templates") / "selftest.c.jinja"
+
+
+@dataclass(frozen=True, eq=False)
+class Vectors:
+    """There is an array for each input and output of the model, whose first axis goes through `names`.
+
+    The vectors run in order, so a model with state carries it from one to the next.
+    """
+
+    names: list[str]
+    inputs: list[NDArray]
+    outputs: list[NDArray]
+    files: dict[str, str | bytes]
+
+    def write(self, folder: FilePath) -> None:
+        write_files(Path(folder), self.files)
+
+
+def vectors(
+    model: FilePath | IRModule,
+    options: Options = DEFAULTS,
+    *,
+    name: str | None = None,
+    inputs: Inputs | None = None,
+    random: int = 2,
+    seed: int = 0,
+) -> Vectors:
+    """The answers come from the reference. They hold on every target, for C compiled with the same options and name."""
+    if random < 0 or seed < 0:
+        raise SurebitError("the number of random samples and the seed may not be negative")
+    name, rng = checked_name(name, model), np.random.default_rng(seed)
+    main = contract_pipeline(options)(model if isinstance(model, IRModule) else load(model, options))["main"]
+    given = ports(main, "inputs")
+    named = [*telling_samples(main, rng), *random_samples(given, rng, random)]
+    named += [] if inputs is None else user_samples(inputs, given)
+    names, samples = [label for label, _ in named], [sample for _, sample in named]
+    answers = [run_reference(main, sample).outputs for sample in samples]
+    selftest = jinja2.Template(_SELFTEST.read_text(), trim_blocks=True, keep_trailing_newline=True).render(
+        banner=f"{BANNER} {version('surebit')}. Edits will be overwritten.",
+        name=name,
+        names=names,
+        rounding=options.rounding,
+        has_state=False,
+        vectors=[_stored("input", x) + _stored("output", y) for x, y in zip(samples, answers, strict=True)],
+    )
+    columns = {
+        side: [np.stack(column) for column in zip(*rows, strict=True)]
+        for side, rows in (("in", samples), ("out", answers))
+    }
+    arrays = {f"{side}{i}": column for side in columns for i, column in enumerate(columns[side])}
+    archive = npz_bytes({**arrays, "names": np.array(names), "format_version": np.array(1)})
+    files: dict[str, str | bytes] = {f"{name}_vectors.npz": archive, f"{name}_selftest.c": selftest}
+    return Vectors(names, columns["in"], columns["out"], files)
+
+
+def _stored(side: str, tensors: list[NDArray]) -> list[dict[str, Any]]:
+    described = []
+    for index, tensor in enumerate(tensors):
+        varies, dtype = bool((tensor != tensor.flat[0]).any()), tensor.dtype.name
+        texts = [literal(value, dtype) for value in (tensor.ravel() if varies else tensor.ravel()[:1]).tolist()]
+        lines = (", ".join(texts[at : at + 16]) + "," for at in range(0, len(texts), 16))
+        described.append(
+            {
+                "side": side,
+                "index": index,
+                "type": "float" if dtype == "float32" else f"{dtype}_t",
+                "count": tensor.size,
+                "step": int(varies),
+                "initializer": textwrap.indent("\n".join(lines), INDENT),
+            }
+        )
+    return described

@@ -1,0 +1,99 @@
+"""Checks a folder of C against its certificate and its model."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from tvm import IRModule
+
+from ..compiler import FilePath, compile
+from ..errors import SurebitError
+from ..frontends import load
+from ..frontends.model_file import read_model_file
+from ..ops.interface import SOURCE_DIGEST
+from ..options import Options
+from ..proof.certificate import FORMAT_VERSION, SUFFIX, Certificate, digest, seal_of
+from ..proof.checker import check_claims
+
+
+@dataclass(frozen=True)
+class VerifyReport:
+    """`claims` counts the tensors whose bounds were derived again. Each failure is a sentence."""
+
+    certificates: list[str]
+    claims: int
+    passed: bool
+    failures: list[str]
+
+
+def verify(folder: FilePath, model: FilePath | IRModule) -> VerifyReport:
+    """Checks the hashes, derives every bound again, and compiles again to see that the same C and claims result.
+
+    A folder may hold several models; the certificates that name this one are checked.
+    """
+    wanted = model["main"].attrs.get(SOURCE_DIGEST) if isinstance(model, IRModule) else read_model_file(model).digest
+    found = {path: _read(path) for path in sorted(Path(folder).rglob(f"*{SUFFIX}"))}
+    if not found:
+        raise SurebitError(f"{folder} holds no NAME{SUFFIX}; name a folder that `surebit compile` wrote")
+    # One whose seal is broken may be this model's, whatever it now says.
+    ours = {
+        path: fields
+        for path, fields in found.items()
+        if fields.get("model_sha256") == wanted or fields.get("seal") != seal_of(fields)
+    }
+    if not ours:
+        return VerifyReport([*map(str, found)], 0, False, [f"{path}: it is of another model" for path in found])
+    failures = [f"{path}: {failure}" for path, fields in ours.items() for failure in _failures(path, fields, model)]
+    claims = 0 if failures else sum(len(fields["claims"]) for fields in ours.values())
+    return VerifyReport([*map(str, ours)], claims, not failures, failures)
+
+
+def _read(path: Path) -> Certificate:
+    """Anything but a JSON object reads as a certificate with no seal."""
+    try:
+        fields = json.loads(path.read_bytes())
+    except OSError as error:
+        raise SurebitError(f"cannot read {path}: {error.strerror}") from error
+    except (ValueError, RecursionError):
+        return {}
+    return fields if isinstance(fields, dict) else {}
+
+
+def _failures(path: Path, certificate: Certificate, model: FilePath | IRModule) -> list[str]:
+    if certificate.get("seal") != seal_of(certificate):
+        return ["it has been edited or damaged: its seal does not match"]
+    if certificate.get("format_version") != FORMAT_VERSION:
+        return [f"its format is version {certificate.get('format_version')}; this surebit reads {FORMAT_VERSION}"]
+    try:
+        options = Options(**certificate["options"])
+        module = model if isinstance(model, IRModule) else load(model, options)
+        failures = _changed_files(path.parent, certificate["files_sha256"])
+        failures += check_claims(
+            module["main"], options.rounding, certificate["enforced_ranges"], certificate["claims"]
+        )
+        return failures or _differences(certificate, module, options)
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        return [f"a field is missing or malformed: {error!r}"]
+    except SurebitError as error:
+        return [f"the model does not compile as it describes: {error}"]
+
+
+def _changed_files(folder: Path, digests: dict[str, str]) -> list[str]:
+    failures = []
+    for name, expected in digests.items():
+        if name != Path(name).name or not (folder / name).is_file():
+            failures.append(f"{name} is missing")
+        elif digest(data := (folder / name).read_bytes()) != expected:
+            only_line_ends = digest(data.replace(b"\r\n", b"\n")) == expected
+            failures.append(f"{name} has been changed" + only_line_ends * ": its line ends were converted to CRLF")
+    return failures
+
+
+def _differences(certificate: Certificate, module: IRModule, options: Options) -> list[str]:
+    name = certificate["name"]
+    fresh = json.loads(compile(module, certificate["target"], options, name=name).files[name + SUFFIX])
+    differing = [key for key in fresh | certificate if key != "seal" and fresh.get(key) != certificate.get(key)]
+    if "tools" in differing:
+        tools = ", ".join(f"{tool} {number}" for tool, number in certificate["tools"].items())
+        return [f"its bounds hold, but it names other tool versions than are installed; verify it with {tools}"]
+    return [f"compiling the model again gives different {key!r}" for key in differing]

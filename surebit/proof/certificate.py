@@ -1,0 +1,94 @@
+"""The certificate: what is claimed of a model's C, and the files, tools and options that the claims are about."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+from tvm import relax
+
+from ..codegen.c_files import CModel
+from ..numerics.bounds import Bounds
+from ..ops import Clamp
+from ..ops.graph import nodes
+from ..ops.interface import SOURCE_DIGEST
+from ..ops.layer_view import Layers
+from ..ops.operator import dtype_of
+from ..ops.ranges import Ranges
+from ..options import Options
+from ..output_folder import BANNER
+from .held_sums import held_channels
+
+FORMAT_VERSION, SUFFIX = 1, "_certificate.json"
+_TOOLS = "surebit", "apache-tvm", "apache-tvm-ffi", "numpy"
+
+Certificate = dict[str, Any]
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def seal_of(certificate: Certificate) -> str:
+    """A hash of every other field. It shows that a field has changed; it is not a signature."""
+    return digest(json.dumps({key: value for key, value in certificate.items() if key != "seal"}).encode())
+
+
+def certify(model: CModel, source: relax.Function, options: Options) -> str:
+    """`source` is the model under its contract. Tensors are numbered as imported: the inputs, then each result."""
+    clamps = [node for node in nodes(source) if node.notes.get("layer", 0) < 0]
+    added = {node.var for node in clamps}
+    tensors = [*source.params, *(node.var for node in nodes(source) if node.operator and node.var not in added)]
+    numbers = {tensor: number for number, tensor in enumerate(tensors)}
+    certificate = {
+        "about": f"{BANNER}. `surebit verify` checks it.",
+        "format_version": FORMAT_VERSION,
+        "model_sha256": source.attrs.get(SOURCE_DIGEST),
+        "files_sha256": {name: digest(text.encode()) for name, text in model.files.items()},
+        "tools": {tool: version(tool) for tool in _TOOLS},
+        "name": model.name,
+        "target": model.target,
+        "options": asdict(options),
+        "enforced_ranges": [
+            {"tensor": numbers[node.args[0]], "low": node.operator.low, "high": node.operator.high}
+            for node in clamps
+            if isinstance(node.operator, Clamp)
+        ],
+        "claims": list(_claims(model, source, numbers)),
+    }
+    return _as_text(certificate | {"seal": seal_of(certificate)})
+
+
+def _claims(model: CModel, source: relax.Function, numbers: dict[relax.Var, int]) -> Iterator[dict[str, Any]]:
+    ranges, compiled = Ranges(source), {layer.index: layer for layer in model.layers}
+    for view in Layers(source):
+        index, head, last = view.last.notes.get("layer"), view.head.var, view.last.var
+        if last not in numbers:
+            continue
+        if not head.same_as(last) and dtype_of(head) in ("int32", "int64"):
+            total, layer = ranges[head].bounds, None if index is None else compiled.get(index)
+            held = held_channels(view, ranges, layer, len(total.low))
+            claim = {"layer": index, "of": "sum", "tensor": numbers[head], **_ends(total)}
+            if layer and layer.accumulator_bits:
+                claim |= {"bits": layer.accumulator_bits, "channels_not_held": np.flatnonzero(~held).tolist()}
+            yield claim
+        if dtype_of(last) != "float32":
+            yield {"layer": index, "of": "output", "tensor": numbers[last], **_ends(ranges[last].bounds)}
+
+
+def _ends(bounds: Bounds) -> dict[str, list[int]]:
+    """A value for each channel, or one that stands for all."""
+    return {name: (ends if np.ptp(ends) else ends[:1]).tolist() for name, ends in vars(bounds).items()}
+
+
+def _as_text(certificate: Certificate) -> str:
+    """A line for each field and each claim. The first line holds the banner."""
+
+    def lines(value: Any) -> str:
+        return "[\n" + ",\n".join(f"  {json.dumps(item)}" for item in value) + "\n ]"
+
+    fields = (f'"{key}": {(lines if key == "claims" else json.dumps)(value)}' for key, value in certificate.items())
+    return "{" + ",\n ".join(fields) + "}\n"

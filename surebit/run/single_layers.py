@@ -1,0 +1,53 @@
+"""Runs single layers of a model's C, each on inputs of its own."""
+
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import jinja2
+from numpy.typing import NDArray
+
+from ..codegen.program import ARENA, Program
+from ..compiler import CompiledModel
+from .machines import Machine
+from .toolchain import Firmware
+
+_HARNESS = Path(__file__).with_name("firmware") / "layer_harness.c.jinja"
+
+
+@dataclass(frozen=True)
+class SingleLayer:
+    function: str
+    input_offset: int
+    input_bytes: int
+    output_offset: int
+    output_bytes: int
+
+
+def single_layers(model: CompiledModel) -> dict[int, SingleLayer]:
+    """The layers that read one tensor, by their index in the source model."""
+    program, offsets = Program.of(model.lowered), model.lowered["main"].attrs[ARENA]["offsets"]
+    found = {}
+    for step in program.steps:
+        if len(pieces := [arg for arg in step.args if isinstance(arg, int)]) == 1:
+            places = (number for piece in (*pieces, step.output) for number in (offsets[piece], program.sizes[piece]))
+            found[step.layer.index] = SingleLayer(step.name, *places)
+    return found
+
+
+def run_layers(
+    model: CompiledModel, runs: Sequence[tuple[SingleLayer, NDArray]], machine: Machine
+) -> Generator[bytes, None, None]:
+    """The output of each layer on its input."""
+    positions = {layer: position for position, layer in enumerate(dict.fromkeys(layer for layer, _ in runs))}
+    harness = jinja2.Template(_HARNESS.read_text(), trim_blocks=True, keep_trailing_newline=True).render(
+        model=model, layers=dict(enumerate(positions))
+    )
+    # The harness includes the C, since the layers' functions are static.
+    files = {f"{model.name}.inc" if name == f"{model.name}.c" else name: text for name, text in model.files.items()}
+    longest = max(layer.input_bytes for layer in positions)
+    questions = [positions[layer].to_bytes(2, "little") + x.tobytes().ljust(longest, b"\0") for layer, x in runs]
+    size = max(layer.output_bytes for layer in positions)
+    answers = machine.answers(Firmware(replace(model, files=files), harness), questions, size)
+    for (layer, _), answer in zip(runs, answers, strict=True):
+        yield answer[: layer.output_bytes]
