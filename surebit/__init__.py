@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .audit.verification import VerifyReport, verify
     from .codegen.c_files import emit_c
     from .compiler import CompiledModel, compile
+    from .formats.export import export
     from .frontends import from_tflite, load
     from .run.bench import BenchReport, bench
     from .run.check import CheckReport, check
@@ -33,6 +34,7 @@ __all__ = [
     "compile",
     "diff",
     "emit_c",
+    "export",
     "from_tflite",
     "load",
     "vectors",
@@ -48,6 +50,7 @@ _HOMES = {
     ".audit.verification": ("VerifyReport", "verify"),
     ".codegen.c_files": ("emit_c",),
     ".compiler": ("CompiledModel", "compile"),
+    ".formats.export": ("export",),
     ".frontends": ("from_tflite", "load"),
     ".run.bench": ("BenchReport", "bench"),
     ".run.check": ("CheckReport", "check"),
