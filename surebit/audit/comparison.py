@@ -175,7 +175,8 @@ def _runs(
             for index, view in views.items()
             if view.requantization and (ratio := ratios[index]) is not None
         }
-        yield _Run(trace.outputs, trace.layers, sums)
+        shaped = {i: x.reshape(tuple(views[i].last.notes["output_shape"])) for i, x in trace.layers.items()}
+        yield _Run(trace.outputs, shaped, sums)
 
 
 def _first_difference(layer: Differences, sample: str, x: _Run, y: _Run) -> FirstDifference:
@@ -186,7 +187,7 @@ def _first_difference(layer: Differences, sample: str, x: _Run, y: _Run) -> Firs
         sums, ratios, zero_point = known
         accumulator = int(sums.flat[at])
         exact = accumulator * float(ratios[at % len(ratios)]) + zero_point
-    element = tuple(map(int, np.unravel_index(at, min(a.shape, b.shape, key=len))))
+    element = tuple(map(int, np.unravel_index(at, a.shape)))
     return FirstDifference(layer.index, layer.name, sample, element, a.item(at), b.item(at), accumulator, exact)
 
 

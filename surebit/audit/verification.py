@@ -14,6 +14,7 @@ from ..ops.interface import SOURCE_DIGEST
 from ..options import Options
 from ..proof.certificate import FORMAT_VERSION, SUFFIX, Certificate, digest, seal_of
 from ..proof.checker import check_claims
+from .certified_files import Certified, certified_files
 
 
 @dataclass(frozen=True)
@@ -29,37 +30,34 @@ class VerifyReport:
 def verify(folder: FilePath, model: FilePath | IRModule) -> VerifyReport:
     """Checks the hashes, derives every bound again, and compiles again to see that the same C and claims result.
 
-    A folder may hold several models; the certificates that name this one are checked.
+    `folder` may also be an archive in Model Library Format. Certificates of other models in it are left alone.
     """
     wanted = model["main"].attrs.get(SOURCE_DIGEST) if isinstance(model, IRModule) else read_model_file(model).digest
-    found = {path: _read(path) for path in sorted(Path(folder).rglob(f"*{SUFFIX}"))}
-    if not found:
-        raise SurebitError(f"{folder} holds no NAME{SUFFIX}; name a folder that `surebit compile` wrote")
+    found = certified_files(Path(folder))
+    certificates = {place: _parsed(files.certificate) for place, files in found.items()}
     # One whose seal is broken may be this model's, whatever it now says.
     ours = {
-        path: fields
-        for path, fields in found.items()
+        place: fields
+        for place, fields in certificates.items()
         if fields.get("model_sha256") == wanted or fields.get("seal") != seal_of(fields)
     }
     if not ours:
-        return VerifyReport([*map(str, found)], 0, False, [f"{path}: it is of another model" for path in found])
-    failures = [f"{path}: {failure}" for path, fields in ours.items() for failure in _failures(path, fields, model)]
+        return VerifyReport([*found], 0, False, [f"{place}: it is of another model" for place in found])
+    failures = [f"{place}: {failure}" for place in ours for failure in _failures(found[place], ours[place], model)]
     claims = 0 if failures else sum(len(fields["claims"]) for fields in ours.values())
-    return VerifyReport([*map(str, ours)], claims, not failures, failures)
+    return VerifyReport([*ours], claims, not failures, failures)
 
 
-def _read(path: Path) -> Certificate:
+def _parsed(text: bytes) -> Certificate:
     """Anything but a JSON object reads as a certificate with no seal."""
     try:
-        fields = json.loads(path.read_bytes())
-    except OSError as error:
-        raise SurebitError(f"cannot read {path}: {error.strerror}") from error
+        fields = json.loads(text)
     except (ValueError, RecursionError):
         return {}
     return fields if isinstance(fields, dict) else {}
 
 
-def _failures(path: Path, certificate: Certificate, model: FilePath | IRModule) -> list[str]:
+def _failures(files: Certified, certificate: Certificate, model: FilePath | IRModule) -> list[str]:
     if certificate.get("seal") != seal_of(certificate):
         return ["it has been edited or damaged: its seal does not match"]
     if certificate.get("format_version") != FORMAT_VERSION:
@@ -67,7 +65,7 @@ def _failures(path: Path, certificate: Certificate, model: FilePath | IRModule) 
     try:
         options = Options(**certificate["options"])
         module = model if isinstance(model, IRModule) else load(model, options)
-        failures = _changed_files(path.parent, certificate["files_sha256"])
+        failures = _changed_files(files, certificate["files_sha256"])
         failures += check_claims(
             module["main"], options.rounding, certificate["enforced_ranges"], certificate["claims"]
         )
@@ -78,12 +76,12 @@ def _failures(path: Path, certificate: Certificate, model: FilePath | IRModule) 
         return [f"the model does not compile as it describes: {error}"]
 
 
-def _changed_files(folder: Path, digests: dict[str, str]) -> list[str]:
+def _changed_files(files: Certified, digests: dict[str, str]) -> list[str]:
     failures = []
     for name, expected in digests.items():
-        if name != Path(name).name or not (folder / name).is_file():
+        if (data := files.beside(name)) is None:
             failures.append(f"{name} is missing")
-        elif digest(data := (folder / name).read_bytes()) != expected:
+        elif digest(data) != expected:
             only_line_ends = digest(data.replace(b"\r\n", b"\n")) == expected
             failures.append(f"{name} has been changed" + only_line_ends * ": its line ends were converted to CRLF")
     return failures

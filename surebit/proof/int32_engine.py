@@ -32,25 +32,25 @@ class Wrap:
 def int32_wraps(
     operator: Operator, operands: list[Operand], total: Bounds, contract: Requantization | None
 ) -> list[Wrap]:
-    """Each channel is listed under the first cause that applies to it."""
+    """A channel whose finished sum wraps is not listed again for the causes that follow from that."""
     values = {"sum": total}
     if isinstance(operator, Conv2D):
         x, weights, bias = operands
-        seen = x.bounds.including(operator.zero_point)
         # Such an engine adds the bias last. A sum stopped early has its other inputs at the zero point, or at 0.
-        values["partial sum"] = operator.bounds(Operand(x.shape, seen), weights, _zeros(bias))
-        raw = Conv2D(operator.bits, 0).partial_sums(Operand(x.shape, seen), weights, _zeros(bias))
-        correction = -operator.zero_point * ints(weights.values).sum((1, 2, 3))
-        values["expanded form"] = Bounds(np.minimum(raw.low, correction), np.maximum(raw.high, correction))
+        unbiased = Operand(x.shape, x.bounds.including(operator.zero_point)), weights, _zeros(bias)
+        values["partial sum"] = operator.bounds(*unbiased)
+        if operator.zero_point:
+            raw = Conv2D(operator.bits, 0).partial_sums(*unbiased)
+            correction = -operator.zero_point * ints(weights.values).sum((1, 2, 3))
+            values["expanded form"] = Bounds(np.minimum(raw.low, correction), np.maximum(raw.high, correction))
     elif isinstance(operator, Summing):
         values["partial sum"] = operator.partial_sums(*operands)
     if contract and (constants := contract.rescale.double_rounding):
         values["left shift"] = Bounds(total.low << 31 - constants[1], total.high << 31 - constants[1])
-    wraps, listed = [], np.zeros(1, bool)
+    wraps = []
     for cause, bounds in values.items():
-        if (outside := ~bounds.fits(32) & ~listed).any():
+        if (outside := ~bounds.fits(32) & (total.fits(32) | (cause in ("sum", "expanded form")))).any():
             wraps.append(Wrap(cause, max(bounds[outside].extremes, key=abs), np.flatnonzero(outside).tolist()))
-            listed = listed | outside
     return wraps
 
 

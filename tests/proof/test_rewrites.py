@@ -1,0 +1,149 @@
+"""Z3 proves the general rewrites for every value, and refutes them once a precondition is dropped."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import z3
+from smt import Symbolic, is_valid, wrapped
+from tvm import tirx
+
+from surebit import ops
+from surebit.codegen.kernels.dots import SharedSumDot
+from surebit.codegen.kernels.requantize import clamp, short_rescale
+from surebit.numerics.rounding import SUM_LIMIT
+from surebit.numerics.short_rescale import clamp_base
+from surebit.targets.instructions import INSTRUCTIONS, even_bytes
+
+INT32 = -(2**31), 2**31 - 1
+
+
+def int64(value):
+    return tirx.const(value, "int64")
+
+
+def is_rounded(result, value, divisor, rule):
+    """The definition of each rule, with no division."""
+    rest = value - result * divisor
+    if rule in ("floor", "toward-zero"):
+        goes_up = z3.And(value < 0, rule == "toward-zero")
+        return z3.If(goes_up, z3.And(-divisor < rest, rest <= 0), z3.And(rest >= 0, rest < divisor))
+    may_go_down, may_go_up = {
+        "half-up": (False, True),
+        "half-away": (value < 0, value > 0),
+        "half-even": (result % 2 == 0, result % 2 == 0),
+    }[rule]
+    nearest = z3.And(-divisor < 2 * rest, 2 * rest < divisor)
+    return z3.Or(nearest, z3.And(2 * rest == divisor, may_go_down), z3.And(2 * rest == -divisor, may_go_up))
+
+
+@pytest.mark.parametrize("rule", ["half-away", "half-even"])
+def test_shift_round(rule):
+    other = {"half-away": "half-even", "half-even": "half-away"}[rule]
+    for shift in range(63):
+        s = Symbolic()
+        x, value = s.variable("x", -(2**62), 2**62, "int64")
+        result = s(ops.ShiftRound(rule).expression(x, int64(shift)))
+        assert s.proves(is_rounded(result, value, 2**shift, rule)), shift
+    assert not s.proves(is_rounded(result, value, 2**shift, other))
+
+
+@pytest.mark.parametrize("rule", ["half-away", "half-even", "floor", "toward-zero"])
+def test_divide_round(rule):
+    s = Symbolic()
+    (x, value), (d, divisor) = s.variable("x", -(2**62), 2**62, "int64"), s.variable("d", 1, 2**60, "int64")
+    assert s.proves(is_rounded(s(ops.DivideRound(rule).expression(x, d)), value, divisor, rule))
+
+
+def test_multiply_round_needs_no_more_than_64_bits():
+    for shift in range(11, 63):
+        s = Symbolic()
+        (x, value), (m, multiplier) = (
+            s.variable("x", -SUM_LIMIT, SUM_LIMIT, "int64"),
+            s.variable("m", 0, INT32[1], "int64"),
+        )
+        result = s(ops.MultiplyRound().expression(x, m, int64(shift)))
+        assert s.proves(is_rounded(result, value * multiplier, 2**shift, "half-up")), shift
+
+
+def test_round_significand_keeps_24_bits_with_ties_to_even():
+    for excess in range(39):
+        s = Symbolic()
+        x, value = s.variable("x", -(2**62), 2**62, "int64")
+        s.premises += [z3.Abs(value) < 2 ** (24 + excess), z3.Abs(value) >= (2 ** (23 + excess) if excess else 0)]
+
+        def let(name, expression, s=s, excess=excess):
+            s.demands += [s(expression) == excess] * (name == "excess")
+            return int64(excess) if name == "excess" else expression
+
+        result = s(ops.RoundSignificand().expression(x, let=let))
+        assert s.proves(z3.And(result % 2**excess == 0, is_rounded(result / 2**excess, value, 2**excess, "half-even")))
+
+
+@pytest.mark.parametrize("low", [-128, -127, -1, 0, 100, 127])
+def test_two_saturations_are_any_clamp(low):
+    for high in {low, (low + 127) // 2, max(low, 126), 127}:
+        s = Symbolic()
+        x, value = s.variable("x", *INT32)
+        code = value + clamp_base(low, high)
+        assert s.proves(s(clamp(x, low, high)) == z3.If(code < low, low, z3.If(code > high, high, code)))
+
+
+@pytest.mark.parametrize("nudge", [False, True])
+def test_the_short_rescale_never_decreases(nudge):
+    """This is why agreeing with the contract on both sides of each step is agreeing with it everywhere."""
+    for shift in range(32):
+        s = Symbolic()
+        (x, less), (y, more) = s.variable("x", *INT32), s.variable("y", *INT32)
+        constants = s.variable("multiplier", 0, INT32[1])[0], s.variable("addend", -(2**30) + 1, 2**30 - 1)[0], shift
+        s.premises.append(less <= more)
+        assert s.proves(s(short_rescale(s, x, constants, nudge)) <= s(short_rescale(s, y, constants, nudge)))
+
+
+@pytest.mark.parametrize("nudge", [False, True])
+def test_one_high_multiply_is_both_of_tflites_roundings(nudge):
+    """With a spare bit in the sum. Without the nudge it holds only where negative results are clamped away."""
+    for shift in range(1, 31):
+        s = Symbolic()
+        (x, total), (m, multiplier) = s.variable("sum", -(2**30), 2**30 - 1), s.variable("m", 0, INT32[1])
+        first, second = z3.Ints("first second")
+        s.premises += [is_rounded(first, total * multiplier, 2**31, "half-up")]
+        s.premises += [is_rounded(second, first, 2**shift, "half-away")]
+        short = s(short_rescale(s, x * 2, (m, 1 << shift - 1, shift), nudge))
+        assert s.proves(z3.If(short < 0, 0, short) == z3.If(second < 0, 0, second))
+        assert shift not in (1, 9) or s.proves(short == second) == nudge
+
+
+def test_a_sum_with_no_spare_bit_is_refuted():
+    s = Symbolic()
+    s(short_rescale(s, s.variable("sum", 0, 2**30)[0] * 2, (2**30, 1, 1), False))
+    assert not s.proves(True)
+
+
+def shared_word(s, accepted=True):
+    """Two steps' worth of both lanes' weights, packed as SharedSumDot packs them."""
+    even, odd = ([s.variable(f"{lane}{i}", -128, 127)[1] for i in range(2)] for lane in ("even", "odd"))
+    halves = [SharedSumDot()._half(*pair) for pair in zip(even, odd, strict=True)]
+    s.premises += [half >= -(2**15) for half in halves if accepted]
+    return s.named(wrapped(halves[1] * 2**16 + halves[0] % 2**16, "int32")), halves, even
+
+
+@pytest.mark.parametrize("accepted", [True, False])
+def test_a_shared_word_holds_both_lanes_weights(accepted):
+    s = Symbolic()
+    word, halves, even = shared_word(s, accepted)
+    dot = INSTRUCTIONS["dot_halves"]
+    seen = [s(dot(unit, each, 0)) for each in (word, even_bytes(word)) for unit in (1, 2**16)]
+    assert s.proves(z3.And([a == b for a, b in zip(seen, halves + even, strict=True)])) == accepted
+    assert SharedSumDot().accepts(np.array([[[-1], [-127 if accepted else -128]]])) == accepted
+
+
+@pytest.mark.parametrize("bits", [24, 25])
+def test_the_difference_of_two_wrapped_sums_is_the_odd_lane_if_that_fits_24_bits(bits):
+    dot, s = SharedSumDot(), Symbolic()
+    x, a, b = z3.Ints("x a b")
+    (_, even), (_, odd) = s.variable("even", *INT32), s.variable("odd", -(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+    # Each product keeps the odd lane's register congruent to the two true sums, packed as the weights are.
+    assert is_valid(dot._half(even, odd) + x * dot._half(a, b) == dot._half(even + x * a, odd + x * b))
+    registers = [[SimpleNamespace(value=s.named(wrapped(total, "int32")))] for total in (even, dot._half(even, odd))]
+    assert s.proves(s(dot.finish(registers, 1, 0)) == odd * 2 ** dot.gain(1)) == (bits == 24)
