@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from .errors import SurebitError
 
 ROUNDINGS = ("tflite-micro", "tflite-single", "onnx", "litert", "half-away", "half-even", "floor", "toward-zero")
+GOALS = ("balanced", "speed", "size", "ram")
+# The product of two int8 values needs this many bits.
+NARROWEST_ACCUMULATOR = 16
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,11 @@ class Options:
     input_range: Sequence[tuple[float, float]] = ()
     # One shape for each input, where the file leaves a dimension open.
     input_shape: Sequence[tuple[int, ...]] = ()
+    min_accumulator_bits: int = NARROWEST_ACCUMULATOR
+    max_accumulator_bits: int = 64
+    optimize: str = "balanced"
+    reserve_r9: bool = False
+    proof_kernels: bool = True
     check_bounds: bool = False
     weights_section: str | None = None
     arena_section: str | None = None
@@ -27,6 +35,12 @@ class Options:
     def __post_init__(self) -> None:
         if self.rounding not in (None, *ROUNDINGS):
             raise SurebitError(f"unknown rounding {self.rounding!r}; choose from {', '.join(ROUNDINGS)}")
+        if self.optimize not in GOALS:
+            raise SurebitError(f"unknown goal {self.optimize!r}; choose from {', '.join(GOALS)}")
+        if (bits := self.max_accumulator_bits) < NARROWEST_ACCUMULATOR:
+            raise SurebitError(f"no sum can be split to fit {bits} bits: one product needs {NARROWEST_ACCUMULATOR}")
+        if self.min_accumulator_bits > min(self.max_accumulator_bits, 32):
+            raise SurebitError("the least accumulator width may be neither above the greatest nor above 32")
         for low, high in self.input_range:
             if not -math.inf < low <= high < math.inf:
                 raise SurebitError(f"the input range {low}:{high} must be two finite numbers, the lower first")

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from ..errors import SurebitError
-from ..options import DEFAULTS, ROUNDINGS, Options
+from ..options import DEFAULTS, GOALS, ROUNDINGS, Options
 
 
 def _input_range(text: str) -> tuple[float, float]:
@@ -47,6 +47,11 @@ _FLAGS = {
         parser=_shape,
         show_default=False,
     ),
+    "min_accumulator_bits": _flag(int, "Use no narrower sums than this.", metavar="N"),
+    "max_accumulator_bits": _flag(int, "Split a sum that needs more bits into blocks, or refuse.", metavar="N"),
+    "optimize": _flag(str, f"One of {', '.join(GOALS)}.", metavar="GOAL"),
+    "reserve_r9": _flag(bool, "Keep assembly off r9, for platforms that own it.", names=["--reserve-r9"]),
+    "proof_kernels": _flag(bool, "Use the kernels that only a range proof allows."),
     "check_bounds": _flag(bool, "Slow C that traps if any integer leaves its proven bounds.", names=["--check-bounds"]),
     "weights_section": _flag(str | None, "The linker section for the constants.", metavar="NAME"),
     "arena_section": _flag(str | None, "The linker section for the arena.", metavar="NAME"),

@@ -2,7 +2,7 @@
 
 import typer
 
-from . import build
+from . import build, proofs, targets
 
 app = typer.Typer(
     help="Compile quantized neural networks to bit-exact C for microcontrollers.",
@@ -12,5 +12,5 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-for command in (build.compile, build.check, build.bench):
+for command in (build.compile, build.check, build.bench, *proofs.COMMANDS, targets.targets, build.cmake_module):
     app.command()(command)

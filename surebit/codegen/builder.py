@@ -65,6 +65,9 @@ class Variable:
             self.value, self.is_pending = self._buffer[0], False
         self._builder.emit(tirx.BufferStore(self._buffer, value, [0]))
 
+    def add(self, term: Expr) -> None:
+        self.set(self.value + term.astype(element_type(self._buffer)))
+
 
 class Builder:
     def __init__(self) -> None:
@@ -120,7 +123,11 @@ class Builder:
         self.routines[routine.var] = routine.function
         self.emit(tirx.Evaluate(ir.Call(routine.var, [as_expr(arg) for arg in args], ret_ty="void")))
 
-    def loop(self, extent: Index, name: str) -> Iterator[Index]:
+    def lanes(self, count: int) -> Iterator[Index]:
+        """A loop that a tuned routine runs as one vector. An iteration may only add a product to a sum from outside."""
+        return self.loop(count, "lane", tirx.ForKind.VECTORIZED)
+
+    def loop(self, extent: Index, name: str, kind: int = tirx.ForKind.SERIAL) -> Iterator[Index]:
         extent = as_expr(extent)
         if isinstance(extent, tirx.IntImm) and extent.value <= 1:
             yield from range(extent.value)
@@ -129,7 +136,7 @@ class Builder:
         self._open()
         yield var
         body = self._close()
-        self.emit(tirx.For(var, as_expr(0), extent, tirx.ForKind.SERIAL, body))
+        self.emit(tirx.For(var, as_expr(0), extent, kind, body))
 
     def unrolled(self, extent: Index, factor: int, name: str) -> Iterator[Index]:
         """Counts up from 0, `factor` steps to an iteration; the steps that are left over come first."""

@@ -17,7 +17,7 @@ _MAX_WEIGHT_GAIN = 7
 
 def clamp_base(low: int, high: int) -> int:
     """A clamp narrower than int8 starts with an unsigned saturation, so it counts codes from its floor."""
-    return 0 if (low, high) == (INT8_MIN, INT8_MAX) else low
+    return low if low >= INT8_MIN and high <= INT8_MAX and high - low < 255 else 0
 
 
 @dataclass(frozen=True, eq=False)

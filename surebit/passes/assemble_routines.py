@@ -7,6 +7,7 @@ from tvm import tirx
 
 from ..codegen.assembly import assemble
 from ..codegen.tir import ASSEMBLY, TUNED
+from ..options import DEFAULTS, Options
 from ..targets import get_target
 
 
@@ -14,11 +15,13 @@ from ..targets import get_target
 class AssembleRoutines:
     """Attaches the assembly to each routine that the target can express. Without it a routine is printed as C."""
 
-    def __init__(self, target: str = "generic") -> None:
-        self.target = get_target(target)
+    def __init__(self, target: str = "generic", options: Options = DEFAULTS) -> None:
+        self.target = get_target(target).under(options)
+        # Bounds are checked in C.
+        self.assembles = not options.check_bounds
 
     def transform_function(
         self, function: tirx.PrimFunc, _: tvm.IRModule, __: tvm.transform.PassContext
     ) -> tirx.PrimFunc:
-        assembly = assemble(function, self.target) if function.attrs.get(TUNED) else None
+        assembly = assemble(function, self.target) if self.assembles and function.attrs.get(TUNED) else None
         return function.with_attr(ASSEMBLY, asdict(assembly)) if assembly else function.without_attr(ASSEMBLY)

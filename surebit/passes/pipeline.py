@@ -8,11 +8,18 @@ from .assemble_routines import AssembleRoutines
 from .integer_pipeline import contract_pipeline, integer_pipeline
 from .lower_to_kernels import LowerToKernels
 from .plan_arena import PlanArena
+from .verify_ranges import VerifyRanges
 
 
 def lowering_pipeline(target: str = "generic", options: Options = DEFAULTS) -> tvm.transform.Pass:
     return tvm.transform.Sequential(
-        [integer_pipeline(), LowerToKernels(target, options), AssembleRoutines(target), PlanArena()],
+        [
+            integer_pipeline(),
+            LowerToKernels(target, options),
+            VerifyRanges(options.check_bounds),
+            AssembleRoutines(target, options),
+            PlanArena(),
+        ],
         name="surebit.lowering_pipeline",
     )
 

@@ -2,14 +2,18 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from ..targets import get_target
 from ..targets.target import Core
+from .image import Image
+from .qemu_simulator import QemuSimulator
 from .simulator import Simulator
 from .toolchain import Firmware, Toolchain, run_tool
+from .unicorn_simulator import UnicornSimulator
 
 
 class Machine(Protocol):
@@ -49,10 +53,19 @@ class _Simulated(_Local):
     core: Core
 
     def answers(self, firmware: Firmware, questions: Sequence[bytes], size: int) -> Iterator[bytes]:
-        with tempfile.TemporaryDirectory() as folder:
-            simulator = Simulator(self.toolchain.build_image(firmware, Path(folder), self.core, ["surebit_answer"]))
-        sample, answer = simulator.buffer(len(questions[0])), simulator.buffer(size)
-        for question in questions:
-            simulator.write(sample, question)
-            simulator.call("surebit_answer", sample, answer)
-            yield simulator.read(answer, size)
+        with simulate(firmware, self.toolchain, self.core, ["surebit_answer"]) as simulator:
+            sample, answer = simulator.buffer(len(questions[0])), simulator.buffer(size)
+            for question in questions:
+                simulator.write(sample, question)
+                simulator.call("surebit_answer", sample, answer)
+                yield simulator.read(answer, size)
+
+
+@contextmanager
+def simulate(firmware: Firmware, toolchain: Toolchain, core: Core, roots: Sequence[str]) -> Iterator[Simulator]:
+    """Builds the firmware, with the functions in `roots` ready to be called."""
+    with tempfile.TemporaryDirectory() as folder:
+        image = Image.read(toolchain.build_image(firmware, Path(folder), core, roots))
+        kind = QemuSimulator if core.simulator[0] == "qemu" else UnicornSimulator
+        with closing(kind(image, core)) as simulator:
+            yield simulator

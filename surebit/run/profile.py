@@ -5,9 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import capstone
-
-from ..targets.target import Core, Line
+from ..targets.instruction_set import Line, Timing
 from .simulator import Simulator
 
 # A straight run of code, as its address and size, with the address that ran next.
@@ -23,14 +21,15 @@ class Cost:
 
 
 def profile(
-    simulator: Simulator, core: Core, entry: str, stages: Sequence[str], on_stage: Callable[[int], None]
+    simulator: Simulator, timing: Timing, entry: str, stages: Sequence[str], on_stage: Callable[[int], None]
 ) -> list[Cost]:
     """Calls `entry`, which calls the functions in `stages` in turn. Each stage lasts until the next begins."""
     counts: list[Counter[Edge]] = [Counter() for _ in stages or [entry]]
-    starts = [simulator.functions[name] for name in stages[1:]] + [-1]
+    functions = simulator.image.functions
+    starts = [functions[name] for name in stages[1:]] + [-1]
     stage, edges, last_address, last_size = 0, counts[0], 0, 0
 
-    def count(_: object, address: int, size: int, __: None) -> None:
+    def count(address: int, size: int) -> None:
         nonlocal stage, edges, last_address, last_size
         edges[last_address, last_size, address] += 1
         last_address, last_size = address, size
@@ -39,26 +38,19 @@ def profile(
             edges = counts[stage]
             on_stage(stage)
 
-    simulator.on_block(count)
-    simulator.call(entry)
+    simulator.call(entry, listener=count)
     edges[last_address, last_size, -1] += 1
-    del counts[0][0, 0, simulator.functions[entry]]
-    disassembler = capstone.Cs(capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS)
-
-    @functools.cache
-    def lines(address: int, size: int) -> list[Line]:
-        decoded = disassembler.disasm_lite(simulator.read(address, size), address)
-        return [Line(name, operands, length) for _, length, name, operands in decoded]
-
-    return [_cost(edges, core, lines, sorted(simulator.functions.values())) for edges in counts]
+    del counts[0][0, 0, functions[entry]]
+    lines = functools.cache(simulator.lines)
+    return [_cost(edges, timing, lines, sorted(functions.values())) for edges in counts]
 
 
-def _cost(edges: Counter[Edge], core: Core, lines: Callable[[int, int], list[Line]], functions: list[int]) -> Cost:
+def _cost(edges: Counter[Edge], timing: Timing, lines: Callable[[int, int], list[Line]], functions: list[int]) -> Cost:
     cycles: Counter[int] = Counter()
     loop_ends: dict[int, int] = {}
     for (address, size, target), runs in edges.items():
         end, block = address + size, lines(address, size)
-        cycles[end] += runs * (core.cycles(block) + core.jump_cycles * (target != end))
+        cycles[end] += runs * (timing.cycles(block) + timing.jump_cycles * (target != end))
         stays_in_function = not any(target < start <= address for start in functions) and target not in functions
         if 0 <= target < end and stays_in_function:
             loop_ends[target] = max(loop_ends.get(target, 0), end)

@@ -33,6 +33,12 @@ def run_tool(command: Sequence[str | Path], what: str) -> str:
     return done.stdout
 
 
+def require(program: str, purpose: str) -> str:
+    if not shutil.which(program):
+        raise SurebitError(f"{purpose} needs {program}, which is not on PATH")
+    return program
+
+
 @dataclass(frozen=True)
 class Firmware:
     """A model's C, with C that includes "model/NAME.h" and defines `surebit_answer(question, answer)`."""
@@ -76,6 +82,11 @@ class Toolchain:
         """The compiler with its flags for a core, but none for linking."""
         return [*self._driver, *(core.gcc_flags if self.cc else core.zig_flags), "-O2", *_FIRMWARE_FLAGS, *self.flags]
 
+    def _library_flags(self, core: Core) -> list[str]:
+        """Debian's GCC for RISC-V has no C library but picolibc, and finds that only when told."""
+        specs = run_tool([*self._driver, "-print-file-name=picolibc.specs"], "asking the C compiler for its library")
+        return ["--specs=picolibc.specs"] * (core.gcc.startswith("riscv") and Path(specs.strip()).is_absolute())
+
     def build_for_host(self, firmware: Firmware, folder: Path) -> Path:
         program, sources = folder / "model.exe", [*firmware.write(folder), _FIRMWARE / "host_main.c"]
         run_tool(
@@ -88,7 +99,7 @@ class Toolchain:
         """An image with no start-up code, which holds only what the functions in `roots` need."""
         image, sources = folder / "model.elf", firmware.write(folder)
         # GCC may merge two identical layers, which a profile could then not tell apart.
-        own = ["-nostartfiles", "-fno-ipa-icf"] if self.cc else []
+        own = ["-nostartfiles", "-fno-ipa-icf", *self._library_flags(core)] if self.cc else []
         script = folder / "link.ld"
         script.write_text(f"EXTERN({' '.join(roots)})\n{(_FIRMWARE / 'link.ld').read_text()}")
         link: list[str | Path] = ["-T", script, "-Wl,--gc-sections", f"-Wl,--entry={roots[0]}"]

@@ -1,10 +1,15 @@
 """The cores that surebit compiles for."""
 
 from ..errors import SurebitError
-from .cortex_m4 import CORTEX_M4
+from .cortex_m import CORTEX_M
+from .riscv import RV32IMC
 from .target import Target
 
-TARGETS = {target.name: target for target in (Target("generic"), Target("host"), CORTEX_M4)}
+_PORTABLE = (
+    Target("generic", "Strict C99 for any core and compiler"),
+    Target("host", "The same C, run on this computer"),
+)
+TARGETS = {target.name: target for target in (*_PORTABLE, *CORTEX_M, RV32IMC)}
 
 
 def get_target(name: str) -> Target:

@@ -87,6 +87,24 @@ def odd_bytes(word: Expr) -> Expr:
 
 
 @_instruction
+def unsigned_even_bytes(word: Expr) -> Expr:
+    """Bytes 0 and 2, zero-extended to halves."""
+    return word & 0x00FF00FF
+
+
+@_instruction
+def middle_bytes(word: Expr) -> Expr:
+    """Bytes 1 and 2, zero-extended."""
+    return (word >> 8) & 0xFFFF
+
+
+@_instruction
+def upper_bytes(word: Expr) -> Expr:
+    """Bytes 2 and 3, zero-extended."""
+    return (word >> 16) & 0xFFFF
+
+
+@_instruction
 def add_even_bytes(halves: Expr, word: Expr) -> Expr:
     """Adds bytes 0 and 2 to the two halves, modulo 2^16."""
     return _join(*(_lane(halves, half, 16) + _lane(word, 2 * half, 8) for half in range(2)))
@@ -102,6 +120,30 @@ def add_odd_bytes(halves: Expr, word: Expr) -> Expr:
 def max_bytes(a: Expr, b: Expr) -> Expr:
     """The larger of each pair of signed bytes."""
     return _join(*(tirx.max(_lane(a, byte, 8), _lane(b, byte, 8)) for byte in range(4)))
+
+
+@_instruction
+def pick(lane: Expr, a: Expr, b: Expr, c: Expr, d: Expr) -> Expr:
+    """The value for this lane of a vector."""
+    return tirx.Select(lane < 2, tirx.Select(lane < 1, a, b), tirx.Select(lane < 3, c, d))
+
+
+@_instruction
+def wrapping_add(a: Expr, b: Expr) -> Expr:
+    """a + b, modulo 2^32."""
+    return _wrapping(operator.add, a, b)
+
+
+@_instruction
+def wrapping_multiply_add(a: Expr, b: Expr, total: Expr) -> Expr:
+    """total + a * b, modulo 2^32."""
+    return _wrapping(operator.add, total, _wrapping(operator.mul, a, b))
+
+
+@_instruction
+def wrapping_shift_left(value: Expr, shift: Expr) -> Expr:
+    """value * 2^shift, modulo 2^32."""
+    return _wrapping(operator.lshift, value, shift)
 
 
 @_instruction
@@ -126,3 +168,9 @@ def saturate_int8(value: Expr) -> Expr:
 def saturate_uint8(value: Expr) -> Expr:
     """The nearest value from 0 to 255."""
     return tirx.min(tirx.max(value, 0), 255)
+
+
+@_instruction
+def saturate_int16(value: Expr) -> Expr:
+    """The nearest value from -32768 to 32767."""
+    return tirx.min(tirx.max(value, -32768), 32767)

@@ -3,8 +3,8 @@ import importlib.util
 import pytest
 
 import surebit
-from surebit.targets.cortex_m4 import CORE
-from surebit.targets.target import Line
+from surebit.targets.cortex_m_timing import M4
+from surebit.targets.instruction_set import Line
 
 
 @pytest.mark.parametrize(
@@ -17,7 +17,7 @@ from surebit.targets.target import Line
     ],
 )
 def test_timing_follows_the_manual(code, cycles):
-    assert CORE.cycles([Line(*text.split(" ", 1), 4) for text in code.split("; ")]) == cycles
+    assert M4.cycles([Line(*text.split(" ", 1), 4) for text in code.split("; ")]) == cycles
 
 
 @pytest.mark.parametrize("target", ["generic", "cortex-m4"])

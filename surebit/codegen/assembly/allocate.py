@@ -1,21 +1,41 @@
-"""Register allocation by linear scan. Lifetimes are intervals, so it succeeds whenever the scheduler did."""
+"""Register allocation by linear scan. Lifetimes are intervals, so it needs no more registers than are live at once."""
 
-from ...targets.target import InstructionSet
-from .machine import Block, Register, lifetimes
+from collections.abc import Mapping, Sequence
+
+from ...targets.instruction_set import InstructionSet
+from .machine import Bank, Block, DoesNotFit, Memory, Register, lifetimes
 
 
-def allocate(blocks: list[Block], arguments: list[Register], isa: InstructionSet) -> dict[Register, str]:
-    spans = lifetimes(blocks, arguments)
+def allocate(
+    blocks: list[Block], arguments: list[Register], banks: Mapping[Bank, Sequence[str]], isa: InstructionSet
+) -> dict[Register, str]:
+    spans, ops = lifetimes(blocks, arguments), [op for block in blocks for op in block.ops]
     names = dict(zip(arguments, isa.argument_registers, strict=False))
-    busy_until = dict.fromkeys(isa.registers, -1) | {name: spans[register][1] for register, name in names.items()}
-    short_first = sorted(isa.registers, key=lambda name: name not in isa.short_registers)
+    busy_until = {name: spans[register][1] for register, name in names.items()}
+    must_be_short = {
+        op.place.base for op in ops if isinstance(op.place, Memory) and isa.needs_short_base(op.place.form)
+    }
     # Only a routine that needs nearly every register has to keep the short ones for its loads.
-    crowded = _most_live(list(spans.values())) > len(isa.short_registers)
+    general = [span for register, span in spans.items() if register.bank is Bank.GENERAL]
+    crowded = bool(must_be_short) or _most_live(general) > len(isa.short_registers)
+    short_first = {bank: sorted(each, key=lambda name: name not in isa.short_registers) for bank, each in banks.items()}
+    short_last = {bank: sorted(each, key=lambda name: name in isa.short_registers) for bank, each in banks.items()}
     for register, (first, last) in spans.items():
-        if register not in names:
-            order = reversed(short_first) if crowded and not register.prefers_short else short_first
-            names[register] = next(name for name in order if busy_until[name] < first)
-            busy_until[names[register]] = last
+        if register in names:
+            continue
+        op, short = ops[first // 2], register in must_be_short
+        order = (short_last if crowded and not (register.prefers_short or short) else short_first)[register.bank]
+        if isa.is_tied(op.template) and not short:
+            order = [
+                *(names[each] for each in op.operands if isinstance(each, Register) and names[each] in order),
+                *order,
+            ]
+        # A load whose offsets are in a vector may not overwrite them.
+        barred = names[op.place.ramp] if op.place and op.place.ramp else None
+        name = next((name for name in order if busy_until.get(name, -1) < first and name != barred), None)
+        if name is None or (short and name not in isa.short_registers):
+            raise DoesNotFit("out of registers of the kind that an instruction needs")
+        names[register], busy_until[name] = name, last
     return names
 
 

@@ -1,11 +1,12 @@
 """Strength reduction: each buffer's register walks through it, so every access is a register plus a constant."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice, takewhile
 
-from ...targets.target import InstructionSet
-from .machine import Access, Block, DoesNotFit, Loop, Memory, Op, Register
-from .select import add_constant
+from ...targets.instruction_set import InstructionSet
+from .forms import fetch, with_constant
+from .machine import Access, Block, DoesNotFit, Loop, Memory, Op, Register, bank_of
 
 # Only the relative weight of blocks matters, so any count well above 1 serves for the loop that the caller drives.
 _ASSUMED_COUNT = 8
@@ -18,7 +19,7 @@ def place_cursors(code: list[Op | Loop], isa: InstructionSet) -> list[Block]:
     return walker.blocks
 
 
-def _accesses(code: list[Op | Loop]) -> Iterator[Access]:
+def _accesses(code: Iterable[Op | Loop]) -> Iterator[Access]:
     for item in code:
         if isinstance(item, Loop):
             yield from _accesses(item.body)
@@ -42,11 +43,11 @@ class _Walker:
         self.epoch: Counter[Register] = Counter()
 
     def walk(self, code: list[Op | Loop]) -> None:
-        for item in code:
+        for index, item in enumerate(code):
             if isinstance(item, Loop):
                 self.loop(item)
             else:
-                self.op(item)
+                self.op(item, code, index)
 
     def at(self, cursor: Register) -> int:
         if (position := self.position[cursor]) is None:
@@ -55,26 +56,44 @@ class _Walker:
 
     def move(self, cursor: Register, position: int) -> None:
         if distance := position - self.at(cursor):
-            self.blocks[-1].ops.append(add_constant(self.isa, cursor, cursor, distance))
+            self.blocks[-1].ops.append(with_constant(self.isa, "add", cursor, cursor, distance))
             self.position[cursor] = position
             self.epoch[cursor] += 1
 
-    def bring_within(self, reach: range, cursor: Register, accesses: list[Access]) -> None:
-        if any(access.offset - self.at(cursor) not in reach for access in accesses):
-            self.move(cursor, min(access.offset for access in accesses))
+    def reaches(self, access: Access, position: int) -> bool:
+        return access.offset - position in self.isa.reach(access.form)
+
+    def serving(self, accesses: Iterable[Access]) -> int:
+        """The position from which the longest run of these accesses, from the first on, is in reach."""
+        served: list[Access] = []
+        position = 0
+        for access in accesses:
+            lowest = min(position, access.offset) if served else access.offset
+            if not all(self.reaches(each, lowest) for each in [access] + served * (lowest != position)):
+                break
+            served.append(access)
+            position = lowest
+        return position
 
     def memory(self, access: Access) -> Memory:
         offset = access.offset - self.at(access.buffer)
-        if offset not in self.isa.offsets:
-            raise DoesNotFit("one instruction's operands are too far apart")
-        return Memory(access.buffer, offset, access.size, self.epoch[access.buffer])
+        return Memory(access.buffer, offset, access.form, self.epoch[access.buffer], access.ramp)
 
-    def op(self, op: Op) -> None:
+    def op(self, op: Op, code: list[Op | Loop], index: int) -> None:
         for cursor, accesses in _by_buffer([op]).items():
-            self.bring_within(self.isa.offsets, cursor, accesses)
+            if not all(self.reaches(access, self.at(cursor)) for access in accesses):
+                ahead = _accesses(takewhile(lambda item: isinstance(item, Op), islice(code, index, None)))
+                self.move(cursor, self.serving(access for access in ahead if access.buffer is cursor))
+            if far := next((access for access in accesses if not self.reaches(access, self.at(cursor))), None):
+                # One position cannot serve all of them, so an operand goes to a register first.
+                early = accesses[0] if accesses[0] in op.operands else far
+                holder = Register(bank_of(early))
+                operands = tuple(holder if operand == early else operand for operand in op.operands)
+                self.walk([fetch(self.isa, holder, early), op._replace(operands=operands)])
+                return
         operands = tuple(self.memory(operand) if isinstance(operand, Access) else operand for operand in op.operands)
         place = self.memory(op.place) if isinstance(op.place, Access) else None
-        self.blocks[-1].ops.append(Op(op.template, op.result, operands, place))
+        self.blocks[-1].ops.append(op._replace(operands=operands, place=place))
         if place and place.base and not op.result:
             self.epoch[place.base] += 1
 
@@ -84,8 +103,8 @@ class _Walker:
             strides[cursor], *others = {dict(access.strides).get(loop, 0) for access in accesses}
             if others:
                 raise DoesNotFit("a loop walks one buffer at two speeds")
-            if is_innermost:
-                self.bring_within(self.isa.short_offsets, cursor, accesses)
+            if is_innermost and any(each.offset - self.at(cursor) not in self.isa.short_offsets for each in accesses):
+                self.move(cursor, self.serving(accesses))
         entry = {cursor: self.at(cursor) for cursor in strides}
         first, outside = len(self.blocks), self.blocks[-1].trips
         self.blocks.append(Block(outside * (loop.count or _ASSUMED_COUNT), opens_loop=True))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import NamedTuple
 
 
@@ -9,10 +10,17 @@ class DoesNotFit(Exception):
     """The routine needs an instruction, an addressing mode or a register that the target lacks."""
 
 
+class Bank(Enum):
+    GENERAL = auto()
+    SUMS = auto()
+    VECTOR = auto()
+
+
 @dataclass(eq=False)
 class Register:
     """`prefers_short` marks the ones whose loads and stores gain from a short encoding."""
 
+    bank: Bank = Bank.GENERAL
     prefers_short: bool = False
 
 
@@ -26,12 +34,16 @@ class Loop:
 
 
 class Access(NamedTuple):
-    """Memory at `offset` bytes into a buffer, plus a stride for each iteration of each loop around it."""
+    """Memory at `offset` bytes into a buffer, plus a stride for each iteration of each loop around it.
+
+    `form` loads or stores it. `ramp` holds the offset of each lane, if they do not lie side by side.
+    """
 
     buffer: Register
     offset: int
-    size: int
+    form: str
     strides: tuple[tuple[Loop, int], ...] = ()
+    ramp: Register | None = None
 
 
 class Memory(NamedTuple):
@@ -39,8 +51,9 @@ class Memory(NamedTuple):
 
     base: Register | None
     offset: int
-    size: int
+    form: str
     epoch: int = 0
+    ramp: Register | None = None
 
 
 class Constant(NamedTuple):
@@ -51,20 +64,31 @@ class Constant(NamedTuple):
 Operand = Register | Access | Memory | Constant
 
 
+def bank_of(operand: Operand) -> Bank:
+    if isinstance(operand, Register):
+        return operand.bank
+    return Bank.VECTOR if not isinstance(operand, Constant) and ".v" in operand.form else Bank.GENERAL
+
+
 class Op(NamedTuple):
-    """An instruction's template with its registers. `place` is the memory that a load or a store names."""
+    """An instruction's template with its registers. `place` is the memory that a load or a store names.
+
+    `second` is another temporary that it writes. `sums` names its form, if that adds products to a sum.
+    """
 
     template: str
     result: Register | None = None
     operands: tuple[Operand, ...] = ()
     place: Access | Memory | None = None
+    second: Register | None = None
+    sums: str = ""
 
     def reads(self) -> Iterator[Register]:
         for operand in (*self.operands, self.place):
             if isinstance(operand, Register):
                 yield operand
-            elif isinstance(operand, Memory) and operand.base:
-                yield operand.base
+            elif isinstance(operand, Memory):
+                yield from filter(None, (operand.base, operand.ramp))
 
 
 @dataclass(eq=False)
@@ -86,8 +110,8 @@ def lifetimes(blocks: list[Block], arguments: list[Register]) -> dict[Register, 
         for op in block.ops:
             for register in op.reads():
                 spans[register][1] = moment
-            if op.result:
-                spans.setdefault(op.result, [moment + 1, 0])[1] = moment + 1
+            for register in filter(None, (op.result, op.second)):
+                spans.setdefault(register, [moment + 1, 0])[1] = moment + 1
             moment += 2
         if block.repeats_from is not None:
             for span in spans.values():

@@ -1,50 +1,58 @@
-"""Places loads and constants: each is kept while registers last, and loads come in runs, which pipelines reward."""
+"""Places loads and constants: each is kept while registers last, and loads go where the pipeline hides them best."""
 
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
-from ...targets.target import InstructionSet
-from .machine import Block, Constant, DoesNotFit, Memory, Op, Operand, Register, lifetimes
-from .select import fetch
+from ...targets.instruction_set import InstructionSet
+from .forms import fetch
+from .machine import Bank, Block, Constant, DoesNotFit, Memory, Op, Operand, Register, bank_of, lifetimes
+
+# For each bank, how many of its registers are free at each moment.
+Free = dict[Bank, list[int]]
 
 
-def schedule(blocks: list[Block], arguments: list[Register], isa: InstructionSet) -> list[Block]:
+def schedule(
+    blocks: list[Block], arguments: list[Register], banks: Mapping[Bank, Sequence[str]], isa: InstructionSet
+) -> list[Block]:
     """The same blocks with registers as their only operands, and never more of them live than the target has."""
-    changes = [0] * (2 * sum(len(block.ops) for block in blocks) + 1)
-    for first, last in lifetimes(blocks, arguments).values():
-        changes[max(first, 0)] += 1
-        changes[last + 1] -= 1
-    free = [len(isa.registers) - busy for busy in accumulate(changes)]
+    changes = {bank: [0] * (2 * sum(len(block.ops) for block in blocks) + 1) for bank in banks}
+    for register, (first, last) in lifetimes(blocks, arguments).items():
+        changes[register.bank][max(first, 0)] += 1
+        changes[register.bank][last + 1] -= 1
+    free = {bank: [len(names) - busy for busy in accumulate(changes[bank])] for bank, names in banks.items()}
     scheduled, start = [], 0
     for block in blocks:
         stop = start + 2 * len(block.ops)
-        scheduled.append(replace(block, ops=_schedule_block(block.ops, free[start:stop], isa)))
+        ops = _schedule_block(block.ops, {bank: counts[start:stop] for bank, counts in free.items()}, isa)
+        scheduled.append(replace(block, ops=ops))
         start = stop
     return scheduled
 
 
-def _reserve(free: list[int], start: int, stop: int) -> bool:
-    if 0 in free[start:stop]:
+def _reserve(free: Free, operand: Operand, start: int, stop: int) -> bool:
+    counts = free[bank_of(operand)]
+    if 0 in counts[start:stop]:
         return False
-    free[start:stop] = [count - 1 for count in free[start:stop]]
+    counts[start:stop] = [count - 1 for count in counts[start:stop]]
     return True
 
 
-def _schedule_block(ops: list[Op], free: list[int], isa: InstructionSet) -> list[Op]:
+def _schedule_block(ops: list[Op], free: Free, isa: InstructionSet) -> list[Op]:
     fetched = [[each for each in dict.fromkeys(op.operands) if isinstance(each, Memory | Constant)] for op in ops]
     uses: dict[Operand, list[int]] = defaultdict(list)
     for index, operands in enumerate(fetched):
-        free[2 * index] -= len(operands)
         for operand in operands:
+            free[bank_of(operand)][2 * index] -= 1
             uses[operand].append(index)
-    if min(free, default=0) < 0:
+    if any(min(counts, default=0) < 0 for counts in free.values()):
         raise DoesNotFit("out of registers")
 
     # Taking the gaps between uses in the order that they end keeps the most of them.
     gaps = [(later, earlier, operand) for operand, at in uses.items() for earlier, later in pairwise(at)]
     gaps.sort(key=lambda gap: (gap[0], -gap[1]))
-    kept = {(later, operand) for later, earlier, operand in gaps if _reserve(free, 2 * earlier + 1, 2 * later)}
+    kept = {(later, each) for later, earlier, each in gaps if _reserve(free, each, 2 * earlier + 1, 2 * later)}
 
     before: list[list[Op]] = [[] for _ in ops]
     holders: dict[Operand, Register] = {}
@@ -54,13 +62,17 @@ def _schedule_block(ops: list[Op], free: list[int], isa: InstructionSet) -> list
         for operand in fetched[index]:
             if (index, operand) in kept:
                 continue
-            holders[operand] = Register(prefers_short=True)
+            holders[operand] = Register(bank_of(operand), prefers_short=True)
             if isinstance(operand, Constant):
-                before[index][:0] = fetch(isa, holders[operand], operand)
+                before[index].insert(0, fetch(isa, holders[operand], operand))
                 continue
-            if run <= changed.get(operand.base, -1) or not _reserve(free, 2 * run, 2 * index):
+            if not isa.groups_loads:
+                # The latest gap between two operations that has no load yet.
+                run = next((i for i in range(index, -1, -1) if not before[i] and not ops[i].place), index)
+            earliest = max(changed.get(operand.base, -1), changed.get(operand.ramp, -1) if operand.ramp else -1)
+            if run <= earliest or not _reserve(free, operand, 2 * run, 2 * index):
                 run = index
-            before[run] += fetch(isa, holders[operand], operand)
+            before[run].append(fetch(isa, holders[operand], operand))
         rewritten.append(op._replace(operands=tuple(holders.get(operand, operand) for operand in op.operands)))
         # A load may not pass a change to its cursor or a store through it.
         changed[op.place.base if isinstance(op.place, Memory) and not op.result else op.result] = index

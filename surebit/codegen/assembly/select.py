@@ -2,9 +2,10 @@
 
 from tvm import ir, tirx
 
-from ...targets.target import InstructionSet
+from ...targets.instruction_set import InstructionSet
 from ..tir import affine, element_bytes, element_type, first_index, instruction_call, is_variable, statements
-from .machine import Access, Constant, DoesNotFit, Loop, Op, Operand, Register
+from .forms import fetch, form_of, instantiate, with_constant
+from .machine import Access, Bank, Constant, DoesNotFit, Loop, Op, Operand, Register, bank_of
 
 _BINARY = {
     tirx.Add: "add",
@@ -13,7 +14,11 @@ _BINARY = {
     tirx.Div: "divide",
     tirx.BitwiseAnd: "and",
     tirx.RShift: "shift_right",
+    tirx.LShift: "shift_left",
+    tirx.Min: "min",
+    tirx.Max: "max",
 }
+_COMMUTING = ("add", "multiply", "multiply_add")
 
 
 def select(function: tirx.PrimFunc, isa: InstructionSet) -> tuple[list[Register], list[Op | Loop]]:
@@ -23,42 +28,52 @@ def select(function: tirx.PrimFunc, isa: InstructionSet) -> tuple[list[Register]
     selector = _Selector(isa, {parameter: Register(prefers_short=True) for parameter in function.params})
     arguments = list(selector.registers.values())
     selector.block(function.body)
-    return arguments, selector.code
+    if selector.walked & selector.looked_up:
+        raise DoesNotFit("a table is both walked and looked up")
+    return arguments, [*selector.prologue, *selector.code]
 
 
-def add_constant(isa: InstructionSet, result: Register, operand: Operand, value: int) -> Op:
-    if template := isa.add_immediate(value):
-        return Op(template, result, (operand,))
-    return Op(isa.forms["add"][0], result, (operand, Constant(value)))
-
-
-def fetch(isa: InstructionSet, result: Register, operand: Operand) -> list[Op]:
-    """Puts an operand into a register."""
-    if isinstance(operand, Constant):
-        return [Op(template, result) for template in isa.constant(operand.value)]
-    if isinstance(operand, Register):
-        return [Op(isa.forms["move"][0], result, (operand,))]
-    return [Op(isa.forms[f"load.{operand.size}"][0], result, place=operand)]
-
-
-def _constant_shift(value: tirx.Expr) -> int | None:
-    return value.b.value if isinstance(value, tirx.RShift) and isinstance(value.b, tirx.IntImm) else None
+def _constant_shift(value: tirx.Expr) -> tuple[str, tirx.Expr, int] | None:
+    """The ending of a form that folds this shift in, what is shifted, and how far."""
+    if isinstance(value, tirx.RShift) and isinstance(value.b, tirx.IntImm):
+        return "shifted", value.a, value.b.value
+    if isinstance(value, ir.Call) and (call := instruction_call(value))[0] == "wrapping_shift_left":
+        return "shifted_left", call[1][0], call[1][1].value
+    return None
 
 
 class _Selector:
     def __init__(self, isa: InstructionSet, registers: dict[ir.Var, Register]) -> None:
-        self.isa, self.registers = isa, registers
+        self.isa, self.registers, self.mutable = isa, registers, set(registers.values())
         self.loops: dict[ir.Var, Loop] = {}
         self.code: list[Op | Loop] = []
+        self.prologue: list[Op] = []
+        self.walked: set[ir.Var] = set()
+        self.looked_up: set[ir.Var] = set()
+        # Inside a vectorized loop: its variable and its extent.
+        self.lane: ir.Var | None = None
+        self.lanes = 1
+        self.ramps: dict[int, Register] = {}
+        # What the straight run of code that is being selected has at hand.
+        self.splats: dict[Operand, Register] = {}
+        self.zeroed: dict[Register, Op] = {}
 
     def block(self, body: tirx.Stmt) -> None:
         for statement in statements(body):
             if isinstance(statement, tirx.BufferStore):
                 self.store(statement)
             elif isinstance(statement, tirx.Bind):
-                self.assign(self.registers.setdefault(statement.var, Register()), statement.value)
+                value = self.operand(statement.value)
+                if not isinstance(value, Register) or value in self.mutable:
+                    value = self.fetched(Register(bank_of(value)), value)
+                self.registers[statement.var] = value
             elif isinstance(statement, tirx.AllocBuffer) and element_type(statement.buffer) == "int32":
-                self.registers[statement.buffer] = Register()
+                self.registers[statement.buffer] = Register(Bank.GENERAL if self.lane is None else Bank.VECTOR)
+                self.mutable.add(self.registers[statement.buffer])
+            elif isinstance(statement, tirx.For) and statement.kind == tirx.ForKind.VECTORIZED and self.lane is None:
+                self.lane, self.lanes = statement.loop_var, statement.extent.value
+                self.block(statement.body)
+                self.lane, self.lanes, self.splats = None, 1, {}
             elif isinstance(statement, tirx.For):
                 self.loop(statement)
             else:
@@ -66,85 +81,184 @@ class _Selector:
 
     def loop(self, statement: tirx.For) -> None:
         if isinstance(statement.extent, tirx.IntImm):
-            loop = Loop(Register(), statement.extent.value)
-            self.assign(loop.counter, statement.extent)
+            loop = Loop(self.fetched(Register(), Constant(statement.extent.value)), statement.extent.value)
         elif statement.extent in self.registers and not self.loops:
             loop = Loop(self.registers[statement.extent], None)
         else:
             raise DoesNotFit("only the first loop may have a variable count")
         self.loops[statement.loop_var] = loop
-        outside, self.code = self.code, loop.body
+        outside, self.code, self.splats, self.zeroed = self.code, loop.body, {}, {}
         self.block(statement.body)
-        self.code = outside
+        self.code, self.splats, self.zeroed = outside, {}, {}
         outside.append(loop)
 
     def store(self, statement: tirx.BufferStore) -> None:
-        if is_variable(statement.buffer):
-            self.assign(self.registers[statement.buffer], statement.value)
-        else:
-            place = self.access(statement.buffer, statement)
-            self.code.append(Op(self.form(f"store.{place.size}")[0], None, (self.operand(statement.value),), place))
+        if not is_variable(statement.buffer):
+            place = self.access(statement.buffer, statement, "store")
+            value = self.operand(statement.value, byte=place.form.startswith("store.1"))
+            if bank_of(value) is not bank_of(place):
+                value = self.splat(value)
+            self.code.append(Op(form_of(self.isa, place.form)[0], None, (value,), place))
+            self.walked.add(statement.buffer)
+            self.splats = {
+                key: value
+                for key, value in self.splats.items()
+                if not isinstance(key, Access) or key.buffer is not place.buffer
+            }
+            return
+        register = self.registers[statement.buffer]
+        if self.lane is not None and register.bank is not Bank.VECTOR:
+            self.sum_lanes(register, statement.value)
+        elif (operand := self.operand(statement.value, register)) is not register:
+            self.fetched(register, operand)
+            if operand == Constant(0) and isinstance(zeroing := self.code[-1], Op):
+                self.zeroed[register] = zeroing
 
-    def access(self, buffer: ir.Var, node: ir.TensorLoad | tirx.BufferStore) -> Access:
-        (index, lanes), size = first_index(node), element_bytes(buffer)
+    def sum_lanes(self, total: Register, value: tirx.Expr) -> None:
+        zeroing = self.zeroed.get(total)
+        if not (isinstance(value, tirx.Add) and isinstance(value.b, tirx.Mul) and self.operand(value.a) is total):
+            raise DoesNotFit("lanes are combined by something other than a sum of products")
+        factors = [self.operand(factor) for factor in (value.b.a, value.b.b)]
+        if any(bank_of(factor) is not Bank.VECTOR for factor in factors):
+            raise DoesNotFit("a factor is the same in every lane")
+        if zeroing:
+            self.code.remove(zeroing)
+        self.code += instantiate(
+            self.isa, f"{'start' if zeroing else 'multiply'}_sum.v{self.lanes}", total, [*factors, total]
+        )
+
+    def access(self, buffer: ir.Var, node: ir.TensorLoad | tirx.BufferStore, action: str) -> Access:
+        (index, elements), size = first_index(node), element_bytes(buffer)
         terms = affine(index)
+        lane_stride = terms.pop(self.lane, 0) * size if terms and self.lane is not None else 0
         if terms is None or any(var is not None and var not in self.loops for var in terms):
             raise DoesNotFit("an index is not linear in the loop counters")
         strides = tuple((loop, terms[var] * size) for var, loop in self.loops.items() if terms[var])
-        return Access(self.registers[buffer], terms[None] * size, lanes * size, strides)
+        kind = elements * size if action == "store" else "int32" if elements > 1 else element_type(buffer)
+        form, ramp = f"{action}.{kind}" + f".v{self.lanes}" * (lane_stride != 0), None
+        if lane_stride not in (0, elements * size):
+            form, ramp = f"{form}.spread", self.ramp(lane_stride)
+        form_of(self.isa, form)
+        self.walked.add(buffer)
+        return Access(self.registers[buffer], terms[None] * size, form, strides, ramp)
 
-    def assign(self, register: Register, value: tirx.Expr) -> None:
-        operand = self.operand(value, register)
-        if operand is not register:
-            self.code += fetch(self.isa, register, operand)
+    def ramp(self, stride: int) -> Register:
+        if stride not in self.ramps:
+            self.ramps[stride] = Register(Bank.VECTOR)
+            self.prologue += instantiate(
+                self.isa, "pick.v4", self.ramps[stride], [Constant(i * stride) for i in range(4)]
+            )
+        return self.ramps[stride]
 
-    def operand(self, value: tirx.Expr, into: Register | None = None) -> Operand:
-        """Computes the value; if that takes an instruction, the last one writes to `into`."""
+    def fetched(self, register: Register, operand: Operand) -> Register:
+        self.code.append(fetch(self.isa, register, operand))
+        return register
+
+    def splat(self, scalar: Operand) -> Register:
+        if self.lanes != 4 or bank_of(scalar) is Bank.VECTOR:
+            raise DoesNotFit("a scalar meets a vector of narrow lanes, or takes a vector's value")
+        if scalar not in self.splats or scalar in self.mutable:
+            self.splats[scalar] = self.fetched(Register(Bank.VECTOR), scalar)
+        return self.splats[scalar]
+
+    def load(self, node: ir.TensorLoad) -> Operand:
+        buffer = node.source
+        if is_variable(buffer):
+            self.zeroed.pop(self.registers[buffer], None)
+            return self.registers[buffer]
+        index, elements = first_index(node)
+        terms = affine(index)
+        if elements > 1 or (terms is not None and not any(var in self.registers for var in terms)):
+            return self.access(buffer, node, "load")
+        self.looked_up.add(buffer)
+        return self.emit(f"look_up.{element_type(buffer)}", [self.registers[buffer], self.operand(index)])
+
+    def operand(self, value: tirx.Expr, into: Register | None = None, byte: bool = False) -> Operand:
+        """Computes the value; if that takes an instruction, the last one may write to `into`."""
         if isinstance(value, ir.TensorLoad):
-            return self.registers[value.source] if is_variable(value.source) else self.access(value.source, value)
-        if isinstance(value, tirx.IntImm):
-            return Constant(value.value)
+            return self.load(value)
         if isinstance(value, ir.Var) and value in self.registers:
             return self.registers[value]
-        if isinstance(value, tirx.Cast) and value.ty.dtype.bits <= 32:
-            # A narrowing cast only precedes a store, which narrows by itself.
-            return self.operand(value.value, into)
+        if value.ty.dtype.bits > 32 or "int" not in str(value.ty.dtype):
+            raise DoesNotFit(f"no register for {value.ty.dtype}")
+        if isinstance(value, tirx.IntImm):
+            return Constant(value.value)
+        if isinstance(value, tirx.Cast):
+            # The verifier shows that a cast changes no value.
+            return self.operand(value.value, into, byte)
         if isinstance(value, ir.Call):
             name, args = instruction_call(value)
-            if name == "tirx.reinterpret":
+            if name == "tirx.reinterpret" and "uint32" not in str(value.ty.dtype):
                 return self.operand(args[0], into)
-            if len(args) == 1 and f"{name}.shifted" in self.isa.forms and (shift := _constant_shift(args[0])):
-                return self.emit(f"{name}.shifted", into, args[0].a, immediate=shift)
-            return self.emit(name, into, *args)
+            if name == "pick" and self.lane is not None and args[0].same_as(self.lane):
+                return self.emit(name, [self.operand(arg) for arg in args[1:]], into, vector=True)
+            # Every register wraps; only C has to be told.
+            return self.operation(name.removeprefix("wrapping_"), args, into, byte)
         if type(value) in _BINARY:
-            return self.binary(_BINARY[type(value)], value.a, value.b, into)
+            return self.operation(_BINARY[type(value)], [value.a, value.b], into, byte)
         raise DoesNotFit(f"no instruction for {type(value).__name__}")
 
-    def binary(self, name: str, a: tirx.Expr, b: tirx.Expr, into: Register | None) -> Register:
-        if isinstance(b, tirx.IntImm):
-            if name in ("add", "subtract"):
-                result = into or Register()
-                op = add_constant(self.isa, result, self.operand(a), b.value if name == "add" else -b.value)
-                self.code.append(op)
-                return result
-            if name == "shift_right":
-                return self.emit("shift_right.immediate", into, a, immediate=b.value)
-            if name == "multiply" and b.value > 0 and b.value.bit_count() == 1:
-                return self.emit("shift_left.immediate", into, a, immediate=b.value.bit_length() - 1)
-        if name == "add" and (shift := _constant_shift(b)):
-            return self.emit("add.shifted", into, a, b.a, immediate=shift)
-        if name == "add" and isinstance(b, tirx.Mul):
-            return self.emit("multiply_add", into, b.a, b.b, a)
-        return self.emit(name, into, a, b)
+    def operation(self, name: str, args: list[tirx.Expr], into: Register | None, byte: bool) -> Register:
+        last = args[-1]
+        if name == "add" and isinstance(last, tirx.Mul):
+            total = self.operand(args[0])
+            return self.emit("multiply_add", [self.operand(last.a), self.operand(last.b), total], into)
+        operands = [self.operand(arg) for arg in args[:-1]]
+        if isinstance(last, tirx.IntImm) and len(args) == 2:
+            return self.with_constant(name, operands[0], last.value, into)
+        if shift := _constant_shift(last):
+            ending, shifted, amount = shift
+            operands.append(self.operand(shifted))
+            if self.form(f"{name}.{ending}", operands, byte, amount):
+                return self.emit(f"{name}.{ending}", operands, into, byte, amount)
+            direction = "shift_right" if ending == "shifted" else "shift_left"
+            return self.emit(name, [*operands[:-1], self.with_constant(direction, operands[-1], amount)], into, byte)
+        return self.emit(name, [*operands, self.operand(last)], into, byte)
 
-    def form(self, name: str) -> tuple[str, ...]:
-        if name not in self.isa.forms:
+    def with_constant(self, name: str, operand: Operand, value: int, into: Register | None = None) -> Register:
+        if name == "subtract":
+            name, value = "add", -value
+        elif name == "multiply" and value > 0 and value.bit_count() == 1:
+            name, value = "shift_left", value.bit_length() - 1
+        if name in ("add", "and") and bank_of(operand) is not Bank.VECTOR:
+            result = into if into and into.bank is not Bank.VECTOR else Register()
+            self.code.append(with_constant(self.isa, name, result, operand, value))
+            return result
+        if name.startswith("shift"):
+            return self.emit(f"{name}.immediate", [operand], into, immediate=value)
+        if (name, value) == ("max", 0):
+            return self.emit("not_negative", [operand], into)
+        return self.emit(name, [operand, Constant(value)], into)
+
+    def form(self, name: str, operands: list[Operand], byte: bool, immediate: int, vector: bool = False) -> str | None:
+        name += f".v{self.lanes}" * (vector or any(bank_of(operand) is Bank.VECTOR for operand in operands))
+        return next((form for form in [f"{name}.byte"] * byte + [name] if self.isa.allows(form, immediate)), None)
+
+    def emit(
+        self,
+        name: str,
+        operands: list[Operand],
+        into: Register | None = None,
+        byte: bool = False,
+        immediate: int = 0,
+        vector: bool = False,
+    ) -> Register:
+        form = self.form(name, operands, byte, immediate, vector)
+        if form is None:
             raise DoesNotFit(f"no instruction for {name}")
-        return self.isa.forms[name]
-
-    def emit(self, name: str, into: Register | None, *args: tirx.Expr, immediate: int = 0) -> Register:
-        operands, result = tuple(self.operand(arg) for arg in args), into or Register()
-        for template in self.form(name):
-            written = Register() if "{t}" in template else result
-            self.code.append(Op(template.replace("{i}", str(immediate)).replace("{t}", "{d}"), written, operands))
+        text, bank = "".join(self.isa.forms[form]), Bank.VECTOR if ".v" in form else Bank.GENERAL
+        if bank is Bank.VECTOR:
+            if name in _COMMUTING and bank_of(operands[0]) is not Bank.VECTOR:
+                operands[:2] = operands[1::-1]
+            for i, operand in enumerate(operands):
+                if bank_of(operand) is Bank.VECTOR and f"{i}!}}" in text:
+                    raise DoesNotFit(f"{form} takes a scalar")
+                if bank_of(operand) is not Bank.VECTOR and f"{{{i}}}" in text:
+                    operands[i] = self.splat(operand)
+        # A form that works in place first copies that operand to its result, which no other operand may be.
+        clobbered = into is not None and any(
+            operand is into and f"{{d={i}" not in text for i, operand in enumerate(operands)
+        )
+        result = into if into and into.bank is bank and not (clobbered and "{d=" in text) else Register(bank)
+        self.code += instantiate(self.isa, form, result, operands, immediate)
         return result

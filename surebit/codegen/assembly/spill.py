@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from ...targets.target import InstructionSet
-from .machine import Block, Memory, Op, Operand, Register
-from .select import fetch
+from ...targets.instruction_set import InstructionSet
+from .forms import fetch
+from .machine import Bank, Block, Memory, Op, Operand, Register
 
 SLOT_BYTES = 4
 
@@ -22,11 +22,12 @@ def coldest_first(blocks: list[Block], arguments: list[Register]) -> list[Regist
             # A register that is used all through a block frees nothing there.
             costs[register].append(block.trips * (1 + (uses > len(block.ops) / 2)))
     lasting = [register for register, by_block in costs.items() if len(by_block) > 1 or register in arguments]
+    lasting = [register for register in lasting if register.bank is Bank.GENERAL]
     return sorted(lasting, key=lambda register: sum(costs[register]))
 
 
 def spill(blocks: list[Block], arguments: list[Register], spilled: list[Register], isa: InstructionSet) -> list[Block]:
-    slots = {register: Memory(None, SLOT_BYTES * i, SLOT_BYTES) for i, register in enumerate(spilled)}
+    slots = {register: Memory(None, SLOT_BYTES * i, "load.int32") for i, register in enumerate(spilled)}
     store = isa.forms[f"store.{SLOT_BYTES}"][0]
 
     def rewritten(ops: list[Op]) -> list[Op]:
@@ -47,10 +48,10 @@ def spill(blocks: list[Block], arguments: list[Register], spilled: list[Register
             for register in used:
                 if register not in stand_ins:
                     stand_ins[register] = Register(prefers_short=True)
-                    result += fetch(isa, stand_ins[register], slots[register]) if register in op.reads() else []
+                    result += [fetch(isa, stand_ins[register], slots[register])] if register in op.reads() else []
             written, place = op.result and stand_ins.get(op.result, op.result), op.place and renamed(op.place)
             assert place is None or isinstance(place, Memory)
-            result.append(Op(op.template, written, tuple(map(renamed, op.operands)), place))
+            result.append(op._replace(result=written, operands=tuple(map(renamed, op.operands)), place=place))
             if op.result in slots and last_write[op.result] == index:
                 result.append(Op(store, None, (stand_ins[op.result],), slots[op.result]))
         return result

@@ -1,41 +1,43 @@
 """Convolution and dense layers: gather a strip of inputs, then multiply it by each block of channels."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 from tvm import ir, tirx
 
 from ...numerics.bounds import Ints
 from ..builder import Builder, Index, address, as_expr
-from .dots import Dot, ScalarDot, SharedSumDot, UnpackingDot
+from .channel_block import ChannelBlock, Planner
+from .dots import Dot
+from .finish_sums import FinishSums
 from .kernel import ANY_LEAD, Kernel, KernelBuilder, Tuning
-from .matmul import ChannelBlock, MatrixProduct, widened_order
+from .matmul import MatrixProduct, widened_order
 from .strip import Strip
+from .tiles import Tile, plain_dot, ranked_tiles, tuned_routine
 from .weighted import WeightedLayer
+from .widths import choose_widths, product_dtype, total_bits, widest_block
 
-# Eight sums leave a 14-register core just enough for two pointers and a step's operands.
-_PAIRED_SUMS = 8
-_SCALAR_SUMS = 4
+_PORTABLE_SUMS = 4
+_PORTABLE_UNROLL = 4
+# Sums that wait for a 64-bit requantization take about this much RAM, where a tile allows.
+_WAITING_BYTES = 1024
 
 
 def conv_kernel(layer: WeightedLayer, tuning: Tuning) -> Kernel:
+    """The cheapest plan that is proven: a tile that gives codes, or one that gives sums, or else plain C."""
     layer = layer.with_long_rows()
-    kernel = None
-    if tuning.target.has("dot_halves") and layer.bits <= 32:
-        kernel = _kernel(layer, tuning, [SharedSumDot(), UnpackingDot()], _PAIRED_SUMS)
-    kernel = kernel or _kernel(layer, tuning, [ScalarDot(layer.bits)], _SCALAR_SUMS)
-    assert kernel, "scalar steps have no preconditions"
-    return kernel
-
-
-def _plan_blocks(layer: WeightedLayer, weights: Ints, dots: list[Dot], width: int) -> list[ChannelBlock] | None:
-    """Full tiles, then one narrower tile; each takes the first of `dots` that its proofs allow."""
-    tiles, rest = divmod(layer.outputs // layer.groups, width)
-    blocks = []
-    for shape in [(0, tiles, width)] * (tiles > 0) + [(tiles * width, 1, rest)] * (rest > 0):
-        block = next(filter(None, (ChannelBlock.plan(layer, weights, *shape, dot) for dot in dots)), None)
-        if block is None:
-            return None
-        blocks.append(block)
-    return blocks
+    if tuning.target.instruction_set and widest_block(tuning) == 32:
+        tiles = ranked_tiles(layer, tuning)
+        for raw in (False, True) if total_bits(layer, tuning) <= 32 else (True,):
+            refused: set[Dot] = set()
+            for tile in tiles:
+                if tile.dot not in refused and (plan := _Plan.of(layer, tuning, tile, tuned=True, raw=raw)):
+                    return plan.kernel()
+                refused.add(tile.dot)
+    dot, pixels = replace(plain_dot(layer), product_dtype=product_dtype(layer, tuning)), min(layer.columns.outputs, 2)
+    plan = _Plan.of(layer, tuning, Tile(dot, pixels, _PORTABLE_SUMS // pixels, dot), tuned=False, raw=False)
+    assert plan, "plain C has no preconditions"
+    return plan.kernel()
 
 
 def _weights_for_raw_rows(layer: WeightedLayer, halves: bool) -> Ints:
@@ -43,66 +45,108 @@ def _weights_for_raw_rows(layer: WeightedLayer, halves: bool) -> Ints:
     if not halves:
         return weights
     # The last word may reach past the row, into the padding that every tensor has up to a whole word.
+    if layer.input_dtype == "int16":
+        return np.pad(weights, [(0, 0), (0, layer.depth % 2)])
     weights = np.pad(weights, [(0, 0), (0, -layer.depth % 4)])
     return weights[:, widened_order(weights.shape[1])]
 
 
-def _kernel(layer: WeightedLayer, tuning: Tuning, dots: list[Dot], sums: int) -> Kernel | None:
-    halves, width, tile_pixels = dots[0].terms == 2, layer.columns.outputs, min(layer.columns.outputs, 2)
-    # A lone row gains too little from being widened in advance to be worth twice its size in RAM.
-    reads_input = layer.is_matrix_product and (not halves or (width == 1 and layer.groups == 1))
-    strip = None if reads_input else Strip(layer, halves)
-    weights = strip.arranged_weights() if strip else _weights_for_raw_rows(layer, halves)
-    blocks = _plan_blocks(layer, weights, dots, sums // tile_pixels)
-    if blocks is None:
-        return None
+@dataclass(frozen=True, eq=False)
+class _Plan:
+    """A row of outputs is made in runs of `run` pixels."""
 
-    b = KernelBuilder()
-    x = b.buffer("x", layer.input_size)
-    for block in blocks:
-        block.table.declare(b, "_rest" if block.first else "")
-    out = b.buffer("out", layer.pixels * layer.outputs)
-    rows, pitch, run = (strip.allocate(b), strip.pitch, strip.pixels) if strip else (x, layer.channels, width)
-    for n in b.loop(layer.batch, "n"):
-        for group in b.loop(layer.groups, "group"):
-            image = n * (layer.input_size // layer.batch) + group * layer.depth
-            for oy in b.loop(layer.rows.outputs, "oy"):
-                for i in b.loop(-(-width // run), "i"):
-                    ox = b.let("ox", i * run)
-                    pixels = b.let("pixels", tirx.min(width - ox, run) if width % run else run)
-                    if strip:
-                        strip.gather(b, x, rows, image, oy, ox, pixels)
-                    first = ((n * layer.rows.outputs + oy) * width + ox) * layer.outputs
-                    first = b.let("first_output", first + group * (layer.outputs // layer.groups))
-                    for block in blocks:
-                        _multiply(
-                            b, layer, tuning, block, group, (rows, 0 if strip else image, pitch), (out, first), pixels
-                        )
-    return b.kernel(range(strip.lead(), ANY_LEAD) if strip and layer.groups == 1 else range(0))
+    layer: WeightedLayer
+    tuning: Tuning
+    tile_pixels: int
+    run: int
+    strip: Strip | None
+    blocks: list[ChannelBlock]
+    tuned: bool
+
+    @staticmethod
+    def of(layer: WeightedLayer, tuning: Tuning, tile: Tile, tuned: bool, raw: bool) -> "_Plan | None":
+        halves, width, per_group = tile.dot.terms == 2, layer.columns.outputs, layer.outputs // layer.groups
+        run = min(max(_WAITING_BYTES // (4 * per_group * tile.pixels), 1) * tile.pixels, width) if raw else width
+        # A lone row gains too little from being widened in advance to be worth twice its size in RAM.
+        in_words = (width == 1 and layer.groups == 1) or (layer.input_dtype == "int16" and layer.depth % 2 == 0)
+        reads_input = layer.is_matrix_product and (not halves or in_words)
+        strip = None if reads_input else Strip(layer, tuning, halves, tile.pixels, run)
+        weights = strip.arranged_weights() if strip else _weights_for_raw_rows(layer, halves)
+        widths = choose_widths(layer, weights, tuning, unit=4 if tuned else 1 + tile.dot.nibbles)
+        planner, blocks = Planner(layer, weights, widths, tuned, raw), []
+        for shape in tile.blocks(per_group):
+            if (block := planner.block(*shape)) is None or (block.parts > 1 and block.dot.offsets(block.lanes).any()):
+                return None
+            blocks.append(block)
+        return _Plan(layer, tuning, tile.pixels, strip.pixels if strip else run, strip, blocks, tuned)
+
+    def kernel(self) -> Kernel:
+        layer, strip, width, b = self.layer, self.strip, self.layer.columns.outputs, KernelBuilder()
+        per_group = layer.outputs // layer.groups
+        x = b.buffer("x", layer.input_size, layer.input_dtype)
+        for block in self.blocks:
+            block.table.declare(b, f"_from{block.first}" if block.first else "")
+        finish = None if self.blocks[0].requantizers else FinishSums(layer, self.blocks[0].parts, b)
+        out = b.buffer("out", layer.pixels * layer.outputs, layer.output_dtype)
+        rows, pitch = (strip.allocate(b), strip.pitch) if strip else (x, layer.channels)
+        sums = b.scratch("sums", self.run * finish.parts * per_group, "int32") if finish else None
+        for n in b.loop(layer.batch, "n"):
+            for group in b.loop(layer.groups, "group"):
+                image = n * (layer.input_size // layer.batch) + group * layer.depth
+                for oy in b.loop(layer.rows.outputs, "oy"):
+                    for i in b.loop(-(-width // self.run), "i"):
+                        ox = b.let("ox", i * self.run)
+                        pixels = b.let("pixels", tirx.min(width - ox, self.run) if width % self.run else self.run)
+                        if strip:
+                            strip.gather(b, x, rows, image, oy, ox, pixels)
+                        first = ((n * layer.rows.outputs + oy) * width + ox) * layer.outputs
+                        first = b.let("first_output", first + group * per_group)
+                        source = rows, 0 if strip else image + ox * pitch, pitch
+                        for block in self.blocks:
+                            to = (out, first, layer.outputs) if sums is None else (sums, 0, per_group)
+                            self._multiply(b, block, group, source, to, pixels)
+                        if finish:
+                            finish.call(b, sums, group, out, first, pixels)
+        return b.kernel(
+            range(strip.lead(), ANY_LEAD) if strip and layer.may_overlap else range(0), widths=self.blocks[0].widths
+        )
+
+    def _multiply(
+        self,
+        b: Builder,
+        block: ChannelBlock,
+        group: Index,
+        source: tuple[ir.Var, Index, int],
+        destination: tuple[ir.Var, Index, int],
+        pixels: Index,
+    ) -> None:
+        """Pixels go a tile at a time; the last run of a row may end with a smaller tile."""
+        (rows, first_row, pitch), (out, first_output, out_pitch) = source, destination
+        width, together = self.layer.columns.outputs, self.tile_pixels
+        image_rows, rest = self.layer.pixels // width * self.layer.groups, width % together
+        pixel_pitch = out_pitch * (1 if block.requantizers else block.parts)
+
+        def call(tile_pixels: int, start: Index, count: Index, runs: int) -> None:
+            product = MatrixProduct(block, tile_pixels, rows, pitch, out, out_pitch)
+            routine = (
+                tuned_routine(product, self.tuning, runs) if self.tuned else product.routine(_PORTABLE_UNROLL, 1, False)
+            )
+            to = address(out, first_output + start * pixel_pitch + block.first)
+            b.call(
+                routine, address(rows, first_row + start * pitch), *block.table.pointers(group * block.tiles), to, count
+            )
+
+        pixels = as_expr(pixels)
+        tiles = b.let("tiles", _quotient(pixels, together, self.run))
+        with b.when(tiles > 0 if rest else True):
+            call(together, 0, tiles, image_rows * (width // together))
+        if rest:
+            with b.when(tiles * together < pixels):
+                call(rest, tiles * together, 1, image_rows)
 
 
-def _multiply(
-    b: Builder,
-    layer: WeightedLayer,
-    tuning: Tuning,
-    block: ChannelBlock,
-    group: Index,
-    source: tuple[ir.Var, Index, int],
-    destination: tuple[ir.Var, Index],
-    pixels: Index,
-) -> None:
-    """Pixels go two at a time; a row of odd length ends with one alone."""
-    (rows, first_row, pitch), (out, first_output), width = source, destination, layer.columns.outputs
-    pixels, image_rows = as_expr(pixels), layer.pixels // width * layer.groups
-
-    def call(tile_pixels: int, start: Index, count: Index, runs: int) -> None:
-        routine = MatrixProduct(block, tile_pixels, rows, pitch, out, layer.outputs).routine(tuning, runs)
-        to = address(out, first_output + start * layer.outputs + block.first)
-        b.call(routine, address(rows, first_row + start * pitch), *block.table.pointers(group * block.tiles), to, count)
-
-    if width > 1:
-        with b.when(pixels > 1 if width % 2 else True):
-            call(2, 0, pixels >> 1, image_rows * (width // 2))
-    if width % 2:
-        with b.when((pixels & 1) > 0):
-            call(1, pixels - 1, 1, image_rows)
+def _quotient(value: tirx.Expr, divisor: int, most: int) -> tirx.Expr:
+    """Without a division, which some cores lack."""
+    if divisor.bit_count() == 1 or isinstance(value, tirx.IntImm) or most >= 2**14:
+        return value >> divisor.bit_length() - 1 if divisor.bit_count() == 1 else tirx.truncdiv(value, divisor)
+    return value * (2**16 // divisor + 1) >> 16

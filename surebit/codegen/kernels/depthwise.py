@@ -6,62 +6,90 @@ to treat apart; and any number of channels is as good as any other.
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 from tvm import ir
 
+from ...numerics.bounds import Bounds
 from ...numerics.modular import wrap32
 from ...numerics.window import Axis
+from ..assembly import Estimate
 from ..builder import Builder, Index, Routine, address, load
+from .channel_block import VECTOR_LANES
+from .dots import ScalarDot
 from .fill import fill_routine
-from .kernel import Kernel, KernelBuilder, Tuning
+from .kernel import Kernel, KernelBuilder, Tuning, Widths
 from .requantize import Requantizer
 from .table import Records, Table
 from .taps import TapRun
+from .tile_costs import TileCost, tile_cost
 from .weighted import WeightedLayer
+from .widths import product_dtype, total_bits
 
 _MAX_TILE = 8
+_MAX_VECTOR_TILE = 4
 _PORTABLE_TILE = 4
 _TAPS_PER_RUN = 16
 _COPIES_UNROLLED = 16
 _TRIES = 3
+_ANY_TILE = TileCost(Estimate(0, 0), Estimate(0, 0), 0)
 
 
 def depthwise_kernel(layer: WeightedLayer, tuning: Tuning) -> Kernel:
-    """For a layer whose groups have one input channel each and whose sums fit int32."""
-    channels = np.arange(layer.outputs)
-    paired = tuning.target.has("dot_halves")
-    requantizer = layer.requantizer(channels, wraps=True, native_gain=None) if paired else None
-    if requantizer is None or requantizer.short is None:
-        paired, requantizer = False, layer.requantizer(channels, wraps=False)
-    # The plane's fast axis can be either of the image's.
-    layouts = [_Layout(layer, requantizer, paired, transposed) for transposed in (False, True)]
-    options = [_Tiling(layout, tile) for layout in layouts for tile in layout.tiles]
-    layout = min(options, key=lambda tiling: tiling.estimate(tuning)).layout
+    """For a layer whose groups have one input channel each and whose sums fit a register."""
+    bits = total_bits(layer, tuning)
+    options = [_Tiling(layout, tile) for layout in _layouts(layer, tuning, bits) for tile in layout.tiles]
+    layout = min(options, key=_Tiling.estimate).layout
 
     b = KernelBuilder()
-    x = b.buffer("x", layer.input_size)
+    x = b.buffer("x", layer.input_size, layer.input_dtype)
     layout.table.declare(b)
-    out = b.buffer("out", layer.pixels * layer.outputs)
-    plane = b.scratch("plane", layout.down.extent * layout.pitch, "int16" if paired else "int8")
-    tilings = sorted(layout.tilings(), key=lambda tiling: tiling.estimate(tuning))
+    out = b.buffer("out", layer.pixels * layer.outputs, layer.output_dtype)
+    size = -(-layout.down.extent * layout.pitch // 4) * 4
+    plane = b.scratch("plane", size, "int16" if layout.paired else layer.input_dtype)
+    tilings = sorted(layout.tilings(), key=_Tiling.estimate)
     last_resort = _Tiling(layout, layout.tiles[0], taps_unrolled=False)
     routines = (tiling.routine(x, out, plane) for tiling in [*tilings[: 3 * _TRIES], last_resort])
-    routine = tuning.cheapest(routines, layer.batch, _TRIES) if paired else next(routines)
+    routine = tuning.cheapest(routines, layer.batch, _TRIES) if layout.tuned else next(routines)
     if layer.rows.has_padding or layer.columns.has_padding:
-        b.call(fill_routine(plane, layer.zero_point), address(plane))
+        b.call(fill_routine(plane, layer.zero_point, tuning), address(plane))
     for n in b.loop(layer.batch, "n"):
         source, to = n * (layer.input_size // layer.batch), n * (layer.pixels // layer.batch * layer.outputs)
         b.call(routine, address(x, source), *layout.table.pointers(), address(out, to), address(plane))
     # A channel is in the plane before its outputs are written, and they land only on that channel's own bytes.
-    return b.kernel(range(layer.outputs == layer.channels))
+    in_place = layer.outputs == layer.channels and layer.input_dtype == layer.output_dtype
+    return b.kernel(range(in_place), widths=Widths(bits, bits, layer.weights[0].size))
+
+
+def _layouts(layer: WeightedLayer, tuning: Tuning, bits: int) -> list["_Layout"]:
+    """The plane's fast axis can be either of the image's."""
+    target, channels, layouts = tuning.target, np.arange(layer.outputs), []
+    has_vectors = target.has("multiply_add.v4") and max(layer.rows.outputs, layer.columns.outputs) >= VECTOR_LANES
+    paired = target.has("dot_halves") and bits == 32 and not has_vectors
+    requantizer = layer.requantizer(channels, wraps=True, native_gain=None) if paired else None
+    if requantizer is None or requantizer.short is None:
+        paired, requantizer = False, layer.requantizer(channels, wraps=False)
+    tuned = bool(target.instruction_set and requantizer.short) and bits == 32
+    for transposed in (False, True):
+        layout = _Layout(
+            layer, tuning, requantizer, bits, tuned, paired, VECTOR_LANES if tuned and has_vectors else 1, transposed
+        )
+        layouts += [layout] * (layout.along.outputs >= layout.lanes)
+    return layouts
 
 
 @dataclass(frozen=True, eq=False)
 class _Layout:
+    """Along a row, outputs go in units of `lanes`."""
+
     layer: WeightedLayer
+    tuning: Tuning
     requantizer: Requantizer
+    bits: int
+    tuned: bool
     paired: bool
+    lanes: int
     transposed: bool
 
     @property
@@ -79,13 +107,14 @@ class _Layout:
     @property
     def tiles(self) -> list[int]:
         """Each tile of a row has to start on a word."""
-        outputs, stride = self.along.outputs, self.along.stride
-        if not self.paired:
-            return [min(outputs, _PORTABLE_TILE)]
-        return [tile for tile in range(1, min(outputs, _MAX_TILE) + 1) if tile == outputs or tile * stride % 2 == 0]
+        units, isa = self.along.outputs // self.lanes, self.tuning.target.instruction_set
+        if not (isa and self.tuned):
+            return [min(units, _PORTABLE_TILE)]
+        most = min(units, _MAX_VECTOR_TILE if self.lanes > 1 else min(_MAX_TILE, isa.tile_registers - 1))
+        return [n for n in range(1, most + 1) if not self.paired or n == units or n * self.along.stride % 2 == 0]
 
     def tilings(self) -> list["_Tiling"]:
-        if not self.paired:
+        if not self.tuned:
             return [_Tiling(self, self.tiles[0], taps_unrolled=self.down.taps * self.along.taps <= 25)]
         looped = [_Tiling(self, tile, taps_unrolled=False) for tile in self.tiles if self.down.taps > 1]
         return looped + [
@@ -97,7 +126,8 @@ class _Layout:
         """A kernel row as runs of taps, each with how often it repeats: a long row is looped over."""
         repeats, rest = divmod(self.along.taps, _TAPS_PER_RUN)
         lengths = [(_TAPS_PER_RUN, repeats)] * (repeats > 0) + [(rest, 1)] * (rest > 0)
-        return [(TapRun(taps, self.along.stride, self.along.dilation, self.paired), count) for taps, count in lengths]
+        stride, dtype = self.along.stride * self.lanes, product_dtype(self.layer, self.tuning)
+        return [(TapRun(taps, stride, self.along.dilation, self.paired, dtype), count) for taps, count in lengths]
 
     @cached_property
     def table(self) -> Table:
@@ -110,7 +140,8 @@ class _Layout:
             first += count * run.taps
         table = Table(layer.outputs)
         table.add("bias", wrap32((layer.folded_bias + self.requantizer.offset) << gain))
-        table.add("weights", np.concatenate(packed, 2))
+        narrowest = np.int8 if Bounds.of_values(weights).fits(8).all() else np.int16
+        table.add("weights", np.concatenate(packed, 2).astype(np.int32 if self.paired else narrowest))
         self.requantizer.add_to(table, 0)
         return table
 
@@ -124,18 +155,25 @@ class _Tiling:
     rows: int = 1
     taps_unrolled: bool = True
 
-    def estimate(self, tuning: Tuning) -> float:
+    def estimate(self) -> float:
         """Rough cycles with code size priced in, to choose what the assembler gets to price exactly."""
-        layout, outputs, taps = self.layout, self.layout.along.outputs, self.layout.down.taps
+        layout, outputs, taps = self.layout, -(-self.layout.along.outputs // self.layout.lanes), self.layout.down.taps
+        tuning, isa = layout.tuning, layout.tuning.target.instruction_set
+        # An output's way from its bias to its code is as dear as in a plain tile.
+        one, two = (tile_cost(isa, ScalarDot(), pixels, 1) if isa else _ANY_TILE for pixels in (1, 2))
+        output_cycles, output_bytes = two.fixed.cycles - one.fixed.cycles, two.fixed.size - one.fixed.size
+        load_cycles = 1.2 + (layout.lanes > 1 and layout.along.stride > 1)
 
         def cost(tile: int) -> tuple[float, float]:
             cycles = size = 0.0
             for run, count in layout.runs if tile else []:
                 products = run.products(tile)
                 loads = len({product.input for product in products}) + run.width
-                cycles += count * taps * (len(products) + loads * (1.2 + 0.03 * tile) + (not self.taps_unrolled) * 7)
+                cycles += (
+                    count * taps * (len(products) + loads * (load_cycles + 0.03 * tile) + (not self.taps_unrolled) * 7)
+                )
                 size += (taps if self.taps_unrolled else 1) * (4 * len(products) + 3 * loads)
-            return (cycles + 3 * tile + 6, size + 14 * tile + 16) if tile else (0, 0)
+            return (cycles + output_cycles * tile + 6, size + output_bytes * tile + 16) if tile else (0, 0)
 
         (tile_cycles, tile_bytes), (rest_cycles, rest_bytes) = cost(self.tile), cost(outputs % self.tile)
         row_cycles = outputs // self.tile * (tile_cycles + 9 * (outputs >= 2 * self.tile)) + rest_cycles + 9 / self.rows
@@ -146,28 +184,37 @@ class _Tiling:
     def routine(self, x: ir.Var, out: ir.Var, plane: ir.Var) -> Routine:
         layout, layer, b = self.layout, self.layout.layer, Builder()
         x, records, out, plane = b.buffer_like(x), layout.table.bind(b), b.buffer_like(out), b.buffer_like(plane)
-        multiplier, (tiles, rest) = layer.outputs // layer.channels, divmod(layout.along.outputs, self.tile)
+        multiplier, (units, overlapping) = layer.outputs // layer.channels, divmod(layout.along.outputs, layout.lanes)
+        (tiles, rest), span = divmod(units, self.tile), self.tile * layout.lanes
         for c in b.loop(layer.channels, "c"):
             self._copy_channel(b, x, plane, c)
             for m in b.loop(multiplier, "m"):
                 channel = c * multiplier + m
                 for row in b.unrolled(layout.down.outputs, self.rows, "row"):
-                    for i in b.loop(tiles, "i"):
-                        self._tile(b, plane, records, out, channel, row, i * self.tile, self.tile)
-                    if rest:
-                        self._tile(b, plane, records, out, channel, row, tiles * self.tile, rest)
-        return b.routine("depthwise", tuned=layout.paired)
+                    runs = ((i * span, self.tile) for i in b.loop(tiles, "i"))
+                    # A last vector overlaps the one before it.
+                    ends = [(tiles * span, rest)] * (rest > 0) + [(layout.along.outputs - layout.lanes, 1)] * (
+                        overlapping > 0
+                    )
+                    for first, count in chain(runs, ends):
+                        for lane in b.lanes(layout.lanes):
+                            self._tile(b, plane, records, out, channel, row, first + lane, count)
+        return b.routine("depthwise", layout.tuned)
 
     def _copy_channel(self, b: Builder, x: ir.Var, plane: ir.Var, channel: Index) -> None:
-        layer, rows, columns = self.layout.layer, self.layout.layer.rows, self.layout.layer.columns
-        y_pitch, x_pitch = (1, self.layout.pitch) if self.layout.transposed else (self.layout.pitch, 1)
-        ys, xs = (range(max(-axis.before, 0), min(axis.size, axis.extent - axis.before)) for axis in (rows, columns))
-        unroll = _COPIES_UNROLLED if self.layout.paired else _PORTABLE_TILE
-        for i in b.unrolled(len(ys), _unroll_factor(len(ys), unroll // max(len(xs), 1)), "y"):
-            for j in b.unrolled(len(xs), _unroll_factor(len(xs), unroll), "x"):
-                y, column = i + ys.start, j + xs.start
-                code = load(x, (y * columns.size + column) * layer.channels + channel)
-                b.store(plane, (y + rows.before) * y_pitch + (column + columns.before) * x_pitch, code)
+        layout, layer = self.layout, self.layout.layer
+        down, along = (range(max(-a.before, 0), min(a.size, a.extent - a.before)) for a in (layout.down, layout.along))
+        row_pitch, pitch = (layer.columns.size * layer.channels, layer.channels)[:: -1 if layout.transposed else 1]
+        lanes = layout.lanes if len(along) >= layout.lanes else 1
+        units, unroll = len(along) // lanes, _COPIES_UNROLLED // lanes if layout.tuned else _PORTABLE_TILE
+        unroll = 2 if layout.tuning.options.optimize == "size" else unroll
+        for i in b.unrolled(len(down), _unroll_factor(len(down), unroll // max(units, 1)), "y"):
+            starts = (j * lanes for j in b.unrolled(units, _unroll_factor(units, unroll), "x"))
+            for start in chain(starts, [len(along) - lanes] * (len(along) % lanes > 0)):
+                for lane in b.lanes(lanes):
+                    row, column = i + down.start, start + lane + along.start
+                    code = load(x, row * row_pitch + column * pitch + channel)
+                    b.store(plane, (row + layout.down.before) * layout.pitch + column + layout.along.before, code)
 
     def _tile(
         self,
@@ -181,7 +228,7 @@ class _Tiling:
         count: int,
     ) -> None:
         layout, layer, down, along = self.layout, self.layout.layer, self.layout.down, self.layout.along
-        sums = [b.variable(f"sum{i}", records.read(channel, "bias")) for i in range(count)]
+        sums = [b.variable(f"sum{i}", records.read(channel, "bias").astype(f"int{layout.bits}")) for i in range(count)]
         row_width = sum(run.width * repeats for run, repeats in layout.runs)
         for ky in b.unrolled(down.taps, down.taps if self.taps_unrolled else 1, "ky"):
             start = (row * down.stride + ky * down.dilation) * layout.pitch + first * along.stride
@@ -193,7 +240,7 @@ class _Tiling:
                 start, stored = start + repeats * run.taps * along.dilation, stored + repeats * run.width
         constants = layout.requantizer.read(records, channel, 0)
         for i, total in enumerate(sums):
-            y, x = (first + i, row) if layout.transposed else (row, first + i)
+            y, x = (first + i * layout.lanes, row) if layout.transposed else (row, first + i * layout.lanes)
             code = layout.requantizer.code(b, total.value, constants)
             b.store(out, (y * layer.columns.outputs + x) * layer.outputs + channel, code)
 

@@ -1,138 +1,129 @@
-"""Ways to multiply a tile's inputs by its weights. Each packs the weights and emits one step of the sum."""
+"""Ways to multiply a tile's inputs by its weights. Each packs the weights and emits one step of the sums."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...numerics.bounds import Ints
-from ...numerics.modular import wrap32
-from ...targets.instructions import dot_halves, even_bytes, odd_bytes, wrapping_subtract
+from ...numerics.bounds import Bounds, Ints
 from ..builder import Builder, Expr, Variable
 
-
-def join_halves(low: Ints, high: Ints) -> NDArray[np.int32]:
-    return wrap32((high << 16) + (low & 0xFFFF))
+_NIBBLES = 0x0F0F0F0F
 
 
+@dataclass(frozen=True)
 class Dot(ABC):
-    """Arrays of weights are indexed by record, lane and term; a lane is one output channel of the tile."""
+    """Arrays of weights are indexed by record, lane and term; a lane is one output channel of the tile.
 
-    # How many terms of a sum one step adds.
-    terms: int
-    wraps: bool
+    A weight is stored plus `shift`, which brings it within int8, or with `nibbles` to between 0 and 15.
+    """
 
-    def accepts(self, weights: Ints) -> bool:
-        return True
+    shift: int = 0
+    nibbles: bool = False
+
+    wraps: ClassVar[bool] = True
+    # Lanes come in multiples of `group`; where `partial`, the last group may be smaller.
+    group: ClassVar[int] = 1
+    partial: ClassVar[bool] = False
+
+    @property
+    def terms(self) -> int:
+        """How many terms of a sum one step adds."""
+        return 1
+
+    @property
+    def vector(self) -> int:
+        return 1
+
+    def registers(self, lanes: int) -> int:
+        return lanes
+
+    def order(self, lanes: int) -> range:
+        """In which `finish` gives the lanes."""
+        return range(lanes)
 
     def gain(self, lane: int) -> int:
-        """`finish` gives the lane's sum times two to this power."""
+        """`finish` gives the lane's sum times two to this power, which must be proven to fit int32."""
         return 0
+
+    def offsets(self, lanes: int) -> Ints:
+        """What each lane's multiplier has beyond its weight. That times the sum of the inputs is taken off."""
+        return np.full(lanes, self.shift)
+
+    def accepts(self, weights: Ints) -> bool:
+        return bool(Bounds.of_values(weights + self.shift).fits(8).all())
+
+    def spread(self, by_lane: Ints) -> Ints:
+        """From something that each lane is to have added, what each register needs."""
+        return by_lane
 
     @abstractmethod
     def pack(self, weights: Ints) -> NDArray:
         """Indexed by record, step, and the weight's place in the step."""
 
-    @abstractmethod
-    def initial(self, biases: Ints) -> NDArray:
-        """What each lane's register starts from."""
+    def unpack(self, b: Builder, stored: Expr, step: int) -> Expr:
+        """With `nibbles`, an odd step has the upper nibbles of what the step before it read."""
+        return b.let("w", (stored >> 4 * (step % 2)) & _NIBBLES) if self.nibbles else stored
 
     @abstractmethod
     def step(self, b: Builder, sums: list[list[Variable]], inputs: list[Expr], weights: list[Expr]) -> None:
-        """`sums` is indexed by lane and pixel, `inputs` by pixel."""
+        """`sums` is indexed by register and pixel, `inputs` by pixel."""
 
-    def finish(self, sums: list[list[Variable]], lane: int, pixel: int) -> Expr:
-        """Lanes are finished from the last to the first."""
-        return sums[lane][pixel].value
+    def finish(self, b: Builder, sums: list[Expr]) -> Iterator[Expr]:
+        """One pixel's lanes, from its registers."""
+        return iter(sums)
 
 
+@dataclass(frozen=True)
 class ScalarDot(Dot):
-    """One product at a time, in signed arithmetic that never overflows."""
+    """One product at a time, in signed arithmetic that never overflows. It takes any weights."""
 
-    terms, wraps = 1, False
+    product_dtype: str = "int32"
 
-    def __init__(self, bits: int) -> None:
-        self.dtype = "int64" if bits > 32 else "int32"
+    wraps = False
 
-    def pack(self, weights: Ints) -> NDArray:
-        return weights.swapaxes(1, 2).astype(np.int8)
-
-    def initial(self, biases: Ints) -> NDArray:
-        return biases.astype(self.dtype)
-
-    def step(self, b: Builder, sums: list[list[Variable]], inputs: list[Expr], weights: list[Expr]) -> None:
-        for lane, by_pixel in enumerate(sums):
-            for total, x in zip(by_pixel, inputs, strict=True):
-                total.set(total.value + (x * weights[lane]).astype(self.dtype))
-
-
-class _PairedDot(Dot):
-    """Two terms a step from inputs widened to halves. One word holds the weights of two neighbouring lanes."""
-
-    terms, wraps = 2, True
-
-    @abstractmethod
-    def _half(self, even: Ints, odd: Ints) -> Ints:
-        """One half of a word, from the even lane's weight and the odd lane's."""
-
-    @abstractmethod
-    def _odd_lane(self, b: Builder, word: Expr) -> Expr:
-        """What the odd lane multiplies the inputs by."""
-
-    def pack(self, weights: Ints) -> NDArray:
-        paired = weights.shape[1] // 2 * 2
-        halves = np.hstack([self._half(weights[:, :paired:2], weights[:, 1::2]), weights[:, paired:]])
-        return join_halves(halves[..., ::2], halves[..., 1::2]).swapaxes(1, 2)
-
-    def initial(self, biases: Ints) -> NDArray:
-        return wrap32(biases)
-
-    def step(self, b: Builder, sums: list[list[Variable]], inputs: list[Expr], weights: list[Expr]) -> None:
-        def add(lane: int, halves: Expr) -> None:
-            for total, x in zip(sums[lane], inputs, strict=True):
-                total.set(dot_halves(x, halves, total.value))
-
-        for even in range(0, len(sums), 2):
-            word = weights[even // 2]
-            if even + 1 < len(sums):
-                add(even + 1, self._odd_lane(b, word))
-                word = b.let("w", even_bytes(word))
-            add(even, word)
-
-
-class UnpackingDot(_PairedDot):
-    """Sign-extends the bytes of both lanes. It takes any weights."""
-
-    def _half(self, even: Ints, odd: Ints) -> Ints:
-        return 256 * odd + (even & 0xFF)
-
-    def _odd_lane(self, b: Builder, word: Expr) -> Expr:
-        return b.let("w", odd_bytes(word))
-
-
-class SharedSumDot(_PairedDot):
-    """Stores `256 * odd + even` and multiplies by it as it is: the odd lane's register sums both lanes at once.
-
-    Subtracting the even lane's sum leaves 256 times the odd lane's, which must be proven to fit int32.
-    """
+    def offsets(self, lanes: int) -> Ints:
+        return np.zeros(lanes, np.int64)
 
     def accepts(self, weights: Ints) -> bool:
-        return bool((self._half(weights[:, :-1:2], weights[:, 1::2]) >= -(2**15)).all())
+        return True
 
-    def gain(self, lane: int) -> int:
-        return 8 * (lane % 2)
+    def pack(self, weights: Ints) -> NDArray:
+        return (weights + self.shift).swapaxes(1, 2).astype(np.int8 if super().accepts(weights) else np.int16)
 
-    def _half(self, even: Ints, odd: Ints) -> Ints:
-        return 256 * odd + even
+    def unpack(self, b: Builder, stored: Expr, step: int) -> Expr:
+        stored = (stored >> 4 * (step % 2)) & 15 if self.nibbles else stored
+        return b.let("w", stored - self.shift) if self.shift else stored
 
-    def _odd_lane(self, b: Builder, word: Expr) -> Expr:
-        return word
+    def step(self, b: Builder, sums: list[list[Variable]], inputs: list[Expr], weights: list[Expr]) -> None:
+        for by_pixel, weight in zip(sums, weights, strict=True):
+            for total, x in zip(by_pixel, inputs, strict=True):
+                total.add(x.astype(self.product_dtype) * weight.astype(self.product_dtype))
 
-    def initial(self, biases: Ints) -> NDArray:
-        shared = biases.copy()
-        shared[:, 1::2] = self._half(biases[:, :-1:2], biases[:, 1::2])
-        return wrap32(shared)
 
-    def finish(self, sums: list[list[Variable]], lane: int, pixel: int) -> Expr:
-        total = sums[lane][pixel].value
-        return wrapping_subtract(total, sums[lane - 1][pixel].value) if lane % 2 else total
+@dataclass(frozen=True)
+class VectorDot(ScalarDot):
+    """As many products at a time as a vector has lanes, and four sums at a time to codes."""
+
+    length: int = 16
+
+    group, partial = 4, True
+
+    @property
+    def terms(self) -> int:
+        return self.length
+
+    @property
+    def vector(self) -> int:
+        return self.length
+
+    def accepts(self, weights: Ints) -> bool:
+        return Dot.accepts(self, weights)
+
+    def pack(self, weights: Ints) -> NDArray:
+        records, lanes, _ = weights.shape
+        by_step = weights.reshape(records, lanes, -1, self.length).swapaxes(1, 2)
+        return by_step.reshape(records, -1, lanes * self.length).astype(np.int8)

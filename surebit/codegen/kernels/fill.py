@@ -1,22 +1,30 @@
 """Fills a scratch buffer with the code that padding stands for."""
 
+import numpy as np
 from tvm import ir
 
 from ..builder import Builder, Routine
-from ..tir import element_type
+from ..tir import element_bytes, element_type
+from .kernel import Tuning
 
 _UNROLL = 8
 
 
-def fill_routine(scratch: ir.Var, code: int) -> Routine:
-    """A routine `(scratch)`. A buffer of halves must be a whole number of words."""
-    b = Builder()
-    buffer, size, in_words = b.buffer_like(scratch), int(scratch.ty.shape[0]), element_type(scratch) == "int16"
-    if in_words:
-        word = b.hold("word", code * 2**16 + code % 2**16)
-        for i in b.unrolled(size // 2, _UNROLL, "i"):
-            b.store_word(buffer, i * 2, word)
-    else:
+def fill_routine(scratch: ir.Var, code: int, tuning: Tuning) -> Routine:
+    """A routine `(scratch)`. The buffer must be a whole number of words."""
+    b, target = Builder(), tuning.target
+    buffer, size, element = b.buffer_like(scratch), int(scratch.ty.shape[0]), element_bytes(scratch)
+    if target.instruction_set is None:
         for i in b.loop(size, "i"):
             b.store(buffer, i, code)
-    return b.routine("pad", tuned=in_words)
+        return b.routine("pad", tuned=False)
+    per_word, unroll = 4 // element, 2 if tuning.options.optimize == "size" else _UNROLL
+    word = b.hold("word", int(np.full(per_word, code, element_type(scratch)).view(np.int32)[0]))
+    lanes = 4 if target.has("store.4.v4") else 1
+    vectors, words = divmod(size // per_word, lanes)
+    for i in range(words):
+        b.store_word(buffer, i * per_word, word)
+    for i in b.unrolled(vectors, unroll, "i"):
+        for lane in b.lanes(lanes):
+            b.store_word(buffer, (i * lanes + lane + words) * per_word, word)
+    return b.routine("pad", tuned=True)

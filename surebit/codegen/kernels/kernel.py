@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import tvm_ffi
@@ -17,8 +18,16 @@ from ..tir import callees
 
 # Room enough for any arena, as the far end of a range of leads.
 ANY_LEAD = 2**62
-# One per cent of speed is worth this many per cent of flash.
-_FLASH_PER_SPEED = 8
+# One per cent of speed is worth this many per cent more flash: for code, and for weights.
+_FLASH_PER_SPEED = {"speed": (100, 100), "balanced": (8, 2), "ram": (8, 2), "size": (0.15, 0.01)}
+
+
+class Widths(NamedTuple):
+    """Sums of `block_terms` terms are formed in `block` bits, and added up in `total` bits."""
+
+    total: int
+    block: int
+    block_terms: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +41,7 @@ class Kernel:
     constants: list[NDArray]
     routines: dict[ir.GlobalVar, tirx.PrimFunc]
     leads: Sequence[range]
+    widths: Widths | None = None
 
     def named(self, prefix: str) -> tuple[tirx.PrimFunc, dict[ir.GlobalVar, tirx.PrimFunc]]:
         """The function and its routines, with names for the routines that are unique in a module."""
@@ -54,23 +64,27 @@ class KernelBuilder(Builder):
         self._constants.append(np.ascontiguousarray(values).ravel())
         return self.buffer(name, values.size, values.dtype.name)
 
-    def kernel(self, *leads: range) -> Kernel:
+    def kernel(self, *leads: range, widths: Widths | None = None) -> Kernel:
         function = self.function()
-        return Kernel(function, self._constants, {var: self.routines[var] for var in callees(function)}, leads)
+        return Kernel(function, self._constants, {var: self.routines[var] for var in callees(function)}, leads, widths)
 
 
 @dataclass(frozen=True)
 class Tuning:
-    """`byte_cycles` is how many cycles an inference must gain to justify one more byte of code."""
+    """An inference must gain `byte_cycles` to justify one more byte of code, and `weight_cycles` one of weights."""
 
     target: Target
     options: Options
+    cycles_per_product: float
     byte_cycles: float
+    weight_cycles: float
 
     @staticmethod
     def of(target: Target, options: Options, reuse: float) -> "Tuning":
-        """A model takes about a byte for each weight, and a cycle each of the `reuse` times that it uses one."""
-        return Tuning(target, options, reuse / _FLASH_PER_SPEED)
+        """A model takes about a byte for each weight, and uses each `reuse` times."""
+        cycles = 0.25 if target.has("multiply_sum.v16") else 1 if target.has("dot_halves") else 2.5
+        prices = (reuse * cycles / share for share in _FLASH_PER_SPEED[options.optimize])
+        return Tuning(target.under(options), options, cycles, *prices)
 
     def cheapest(self, candidates: Iterable[Routine], calls: int = 1, tries: int = 1) -> Routine:
         """Of the first `tries` candidates that fit the target, the cheapest; or the last if none fits."""

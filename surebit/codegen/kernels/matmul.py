@@ -7,19 +7,15 @@ import numpy as np
 from tvm import ir
 
 from ...numerics.bounds import Ints
-from ...targets.instructions import even_bytes, odd_bytes
-from ..builder import Builder, Expr, Index, Routine, load, load_word
+from ...numerics.modular import wrap32
+from ...targets.instructions import dot_halves, even_bytes, odd_bytes, pick, wrapping_add, wrapping_multiply_add
+from ..builder import Builder, Expr, Index, Routine, Variable, as_expr, load, load_word
 from ..tir import element_type
-from .dots import Dot
-from .kernel import Tuning
-from .requantize import Requantizer
-from .table import Records, Table
-from .weighted import WeightedLayer
+from .channel_block import VECTOR_LANES, ChannelBlock
+from .table import Records
 
-# Rough costs, only to rank unroll factors before the assembler prices the best of them.
-_LOOP_CYCLES = 8
-_BYTES_PER_OUTPUT = 26
-_PORTABLE_UNROLL = 4
+_INPUT_SUM_UNROLL = 8
+_BOTH_HALVES_ONE = 0x00010001
 
 
 def widened_order(count: int) -> Ints:
@@ -28,40 +24,11 @@ def widened_order(count: int) -> Ints:
 
 
 @dataclass(frozen=True, eq=False)
-class ChannelBlock:
-    """`tiles` runs of `len(lanes)` output channels, from channel `first` of each group."""
-
-    first: int
-    tiles: int
-    steps: int
-    step_width: int
-    dot: Dot
-    lanes: list[Requantizer]
-    table: Table
-
-    @staticmethod
-    def plan(
-        layer: WeightedLayer, weights: Ints, first: int, tiles: int, width: int, dot: Dot
-    ) -> "ChannelBlock | None":
-        """`weights` has a row for each output channel. None if the proofs do not allow this way of multiplying."""
-        by_group = np.arange(layer.outputs).reshape(layer.groups, -1)
-        channels = by_group[:, first : first + tiles * width].reshape(-1, width)
-        if not dot.accepts(weights[channels]):
-            return None
-        lanes = [layer.requantizer(channels[:, lane], dot.wraps, dot.gain(lane)) for lane in range(width)]
-        if dot.wraps and not all(lane.short for lane in lanes):
-            return None
-        table, packed = Table(len(channels)), dot.pack(weights[channels])
-        table.add("bias", dot.initial(layer.folded_bias[channels] + np.stack([lane.offset for lane in lanes], 1)))
-        table.add("weights", packed)
-        for lane in reversed(range(width)):
-            lanes[lane].add_to(table, lane)
-        return ChannelBlock(first, tiles, packed.shape[1], packed.shape[2], dot, lanes, table)
-
-
-@dataclass(frozen=True, eq=False)
 class MatrixProduct:
-    """A routine `(rows, table..., out, count)` that computes `count` tiles of `pixels` rows each for one block."""
+    """A routine `(rows, table..., out, count)` that computes `count` tiles of `pixels` rows each for one block.
+
+    Where it stores sums, a pixel has `out_pitch` places for each part of them.
+    """
 
     block: ChannelBlock
     pixels: int
@@ -71,72 +38,162 @@ class MatrixProduct:
     out_pitch: int
 
     @property
-    def _widens(self) -> bool:
+    def widens(self) -> bool:
         """Whether the rows are bytes that a paired step has to widen, two steps' worth at a time."""
         return self.block.dot.terms == 2 and element_type(self.rows) == "int8"
 
     @property
-    def _steps_per_read(self) -> int:
-        return 2 if self._widens else 1
+    def steps_per_read(self) -> int:
+        return 2 if self.widens or self.block.dot.nibbles else 1
 
-    def routine(self, tuning: Tuning, runs: int) -> Routine:
-        """`runs` is how many tiles of rows an inference asks of it."""
-        if not self.block.dot.wraps:
-            return self._build(_PORTABLE_UNROLL, 1)
-        return tuning.cheapest(self._build(*factors) for factors in self._unroll_factors(tuning, runs))
-
-    def _unroll_factors(self, tuning: Tuning, runs: int) -> list[tuple[int, int]]:
-        """Factors for the loop over terms and the loop over channels, the most promising first."""
-        block, outputs = self.block, self.pixels * len(self.block.lanes)
-        reads, loads = block.steps // self._steps_per_read, self.pixels + block.step_width
-        read_bytes = self._steps_per_read * (
-            4 * outputs + 2 * loads + 4 * block.step_width + 4 * self._widens * self.pixels
-        )
-        costs = {}
-        for factor in range(1, min(reads, tuning.target.loop_bytes // read_bytes) + 1):
-            iterations, rest = divmod(reads, factor)
-            tile_bytes = (factor + rest) * read_bytes + outputs * _BYTES_PER_OUTPUT
-            for together in (1, 2, 4) if factor == reads else (1,):
-                size = (min(together, block.tiles) + block.tiles % together * (block.tiles > together)) * tile_bytes
-                loops = (iterations + 0.5 if iterations > 1 else 0) + 1 / min(together, block.tiles)
-                if (
-                    size <= tuning.target.loop_bytes * 1.04 and (iterations > 1 or not rest)
-                ) or factor == together == 1:
-                    costs[factor, together] = runs * block.tiles * loops * _LOOP_CYCLES + tuning.byte_cycles * size
-        return sorted(costs, key=costs.__getitem__)
-
-    def _build(self, term_unroll: int, tile_unroll: int) -> Routine:
+    def routine(self, read_unroll: int, tile_unroll: int, tuned: bool) -> Routine:
         b = Builder()
-        rows, records = b.buffer_like(self.rows, "rows"), self.block.table.bind(b)
-        out, count = b.buffer_like(self.out, "out"), b.count("count")
-        for i in b.loop(count, "i"):
+        emitter = _Emitter(self, b, read_unroll)
+        for i in b.loop(b.count("count"), "i"):
+            corrections = emitter.corrections(i)
             for tile in b.unrolled(self.block.tiles, tile_unroll, "tile"):
-                self._tile(b, rows, records, out, i, tile, term_unroll)
-        return b.routine(f"multiply_{self.pixels}x{len(self.block.lanes)}", tuned=self.block.dot.wraps)
+                emitter.tile(i, tile, corrections)
+        return b.routine(f"multiply_{self.pixels}x{self.block.lanes}", tuned)
 
-    def _tile(
-        self, b: Builder, rows: ir.Var, records: Records, out: ir.Var, i: Index, tile: Index, unroll: int
-    ) -> None:
-        block, pixels, lanes = self.block, range(self.pixels), range(len(self.block.lanes))
-        sums = [[b.variable(f"sum{lane}_{p}", records.read(tile, "bias", lane)) for p in pixels] for lane in lanes]
-        first_row, per_read = i * (self.pixels * self.row_pitch), self._steps_per_read
-        for k in b.unrolled(block.steps // per_read, unroll, "k"):
-            start = first_row + k * (per_read * block.dot.terms)
-            for step, inputs in enumerate(self._inputs(b, rows, [start + p * self.row_pitch for p in pixels])):
-                at = k * (per_read * block.step_width) + step * block.step_width
-                weights = [records.read(tile, "weights", at + place) for place in range(block.step_width)]
-                block.dot.step(b, sums, inputs, weights)
-        first_output = i * (self.pixels * self.out_pitch) + tile * len(lanes)
-        for lane in reversed(lanes):
-            constants = block.lanes[lane].read(records, tile, lane)
-            for p in pixels:
-                code = block.lanes[lane].code(b, block.dot.finish(sums, lane, p), constants)
-                b.store(out, first_output + (p * self.out_pitch + lane), code)
+    def one_tile(self) -> Routine:
+        """Straight-line code, to be priced."""
+        b = Builder()
+        emitter = _Emitter(self, b, self.block.steps)
+        emitter.tile(0, 0, [{factor: b.count("correction") for factor in emitter.factors[:1] if factor}] * self.pixels)
+        return b.routine("tile", tuned=True)
 
-    def _inputs(self, b: Builder, rows: ir.Var, starts: list[Index]) -> Iterator[list[Expr]]:
-        if self._widens:
-            for widen in (even_bytes, odd_bytes):
-                yield [b.let("x", widen(load_word(rows, start))) for start in starts]
+
+class _Emitter:
+    def __init__(self, product: MatrixProduct, b: Builder, unroll: int) -> None:
+        self.product, self.block, self.dot, self.b, self.unroll = product, product.block, product.block.dot, b, unroll
+        self.rows: ir.Var = b.buffer_like(product.rows, "rows")
+        self.records: Records = self.block.table.bind(b)
+        self.out: ir.Var = b.buffer_like(product.out, "out")
+        self.pixels = range(product.pixels)
+        # For each register, how many times the sum of the inputs has to be added to it.
+        self.factors = wrap32(-self.dot.spread(self.dot.offsets(self.block.lanes)[None])[0]).tolist()
+
+    def steps(self, first_read: Index, count: int, unroll: int) -> Iterator[tuple[Index, int, int]]:
+        """Each step's read, its place in that read, and how many terms early it starts."""
+        per_read, overlap = self.product.steps_per_read, self.block.overlap
+        reads, rest = divmod(count - (overlap > 0), per_read)
+        for read in self.b.unrolled(reads, unroll, "k"):
+            yield from ((first_read + read, step, 0) for step in range(per_read))
+        yield from ((first_read + reads, step, overlap) for step in range(rest + (overlap > 0)))
+
+    def inputs(self, i: Index, read: Index, step: int, shift: Index) -> list[Expr]:
+        product, terms = self.product, self.dot.terms
+        first = i * (product.pixels * product.row_pitch) + read * (product.steps_per_read * terms)
+        starts = [first + p * product.row_pitch for p in self.pixels]
+        if product.widens:
+            return [self.b.let("x", (even_bytes, odd_bytes)[step](load_word(self.rows, start))) for start in starts]
+        return [(load_word if terms == 2 else load)(self.rows, start + step * terms + shift) for start in starts]
+
+    def corrections(self, i: Index) -> list[dict[int, Expr]]:
+        """For each pixel, the sum of its inputs times each of `factors`."""
+        if not any(self.factors):
+            return [{} for _ in self.pixels]
+        totals = [self.b.variable("inputs", 0) for _ in self.pixels]
+        ones = self.b.hold("ones", _BOTH_HALVES_ONE) if self.dot.terms == 2 else None
+        for read, step, _ in self.steps(0, self.block.steps, max(_INPUT_SUM_UNROLL // len(totals), 1)):
+            for total, x in zip(totals, self.inputs(i, read, step, 0), strict=True):
+                total.set(wrapping_add(total.value, x) if ones is None else dot_halves(x, ones, total.value))
+        factors = [factor for factor in dict.fromkeys(self.factors) if factor]
+        return [
+            {factor: self.b.hold("correction", wrapping_multiply_add(total.value, factor, 0)) for factor in factors}
+            for total in totals
+        ]
+
+    def accumulate(
+        self, i: Index, tile: Index, starts: list[list[Expr]], first_read: Index, steps: int
+    ) -> list[list[Expr]]:
+        """Adds some steps to `starts`, which is indexed by register and pixel."""
+        b, dot, width = self.b, self.dot, self.block.step_width
+        sums = [[b.variable(f"sum{r}_{p}", start) for p, start in enumerate(row)] for r, row in enumerate(starts)]
+        stored_per_read = 1 if dot.nibbles else self.product.steps_per_read
+        for read, step, early in self.steps(first_read, steps, self.unroll):
+            for lane in b.lanes(dot.vector):
+                inputs, at = (
+                    self.inputs(i, read, step, lane - early),
+                    (read * stored_per_read + step % stored_per_read) * width,
+                )
+                stored = (
+                    self.records.read(tile, "weights", at + place + lane) for place in range(0, width, dot.vector)
+                )
+                dot.step(b, sums, inputs, [dot.unpack(b, weight, step) for weight in stored])
+        return [[total.value for total in row] for row in sums]
+
+    def parts(self) -> Iterator[tuple[Index, Index, int]]:
+        """Each block of terms: its number, its first read and its steps."""
+        steps = self.block.steps if self.block.parts == 1 else self.block.widths.block_terms // self.dot.terms
+        whole, rest = divmod(self.block.steps, steps)
+        reads = steps // self.product.steps_per_read
+        yield from ((part, part * reads, steps) for part in self.b.loop(whole, "part"))
+        yield from [(whole, whole * reads, rest)] * (rest > 0)
+
+    def tile(self, i: Index, tile: Index, corrections: list[dict[int, Expr]]) -> None:
+        block, widths, registers = self.block, self.block.widths, range(len(self.factors))
+
+        def corrected(starts: list[Expr], applies: bool = True) -> list[list[Expr]]:
+            return [
+                [wrapping_add(start, own[factor]) if applies and factor in own else start for own in corrections]
+                for start, factor in zip(starts, self.factors, strict=True)
+            ]
+
+        zeros = [as_expr(0, f"int{widths.block}")] * len(registers)
+        if not block.requantizers:
+            for part, first_read, steps in self.parts():
+                self.store_sums(i, tile, part, self.accumulate(i, tile, corrected(zeros), first_read, steps))
+        elif block.finishes_vectors:
+            self.finish_vectors(i, tile, self.accumulate(i, tile, corrected(zeros), 0, block.steps))
         else:
-            read = load_word if self.block.dot.terms == 2 else load
-            yield [read(rows, start) for start in starts]
+            biases = corrected([self.records.read(tile, "bias", r).astype(f"int{widths.total}") for r in registers])
+            if widths.block == widths.total:
+                self.finish(i, tile, self.accumulate(i, tile, biases, 0, block.steps))
+                return
+            totals: list[list[Variable]] = [[self.b.variable("total", bias) for bias in row] for row in biases]
+            for _, first_read, steps in self.parts():
+                for row, sums in zip(
+                    totals, self.accumulate(i, tile, corrected(zeros), first_read, steps), strict=True
+                ):
+                    for total, part_sum in zip(row, sums, strict=True):
+                        total.add(part_sum)
+            self.finish(i, tile, [[total.value for total in row] for row in totals])
+
+    def place(self, i: Index, tile: Index, pixel: int, lane: Index, part: Index = 0) -> Index:
+        parts, pitch = 1 if self.block.requantizers else self.block.parts, self.product.out_pitch
+        return (
+            i * (self.product.pixels * parts * pitch)
+            + part * pitch
+            + tile * self.block.lanes
+            + lane
+            + pixel * parts * pitch
+        )
+
+    def finished(self, sums: list[list[Expr]]) -> Iterator[tuple[int, int, Expr]]:
+        """Lane by lane, so that the pixels share its constants."""
+        by_pixel = [self.dot.finish(self.b, [row[p] for row in sums]) for p in self.pixels]
+        return ((lane, p, next(by_pixel[p])) for lane in self.dot.order(self.block.lanes) for p in self.pixels)
+
+    def store_sums(self, i: Index, tile: Index, part: Index, sums: list[list[Expr]]) -> None:
+        for lane, p, held in self.finished(sums):
+            self.b.store(self.out, self.place(i, tile, p, lane, part), held >> self.dot.gain(lane))
+
+    def finish(self, i: Index, tile: Index, sums: list[list[Expr]]) -> None:
+        for lane, p, held in self.finished(sums):
+            requantizer = self.block.requantizers[lane]
+            code = requantizer.code(self.b, held, requantizer.read(self.records, tile, lane))
+            self.b.store(self.out, self.place(i, tile, p, lane), code)
+
+    def finish_vectors(self, i: Index, tile: Index, sums: list[list[Expr]]) -> None:
+        for first, requantizer in self.block.requantizers.items():
+            for lane in self.b.lanes(VECTOR_LANES):
+                bias, constants = (
+                    self.records.read(tile, "bias", lane + first),
+                    requantizer.read(self.records, tile, first, lane),
+                )
+                for p in self.pixels:
+                    held = pick(lane, *(row[p] for row in sums[first : first + VECTOR_LANES])) + bias
+                    self.b.store(
+                        self.out, self.place(i, tile, p, lane + first), requantizer.code(self.b, held, constants)
+                    )

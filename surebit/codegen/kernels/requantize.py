@@ -8,19 +8,25 @@ from tvm import tirx
 
 from ...numerics.bounds import Bounds, Ints
 from ...numerics.quantization import INT8_MAX, INT8_MIN
+from ...numerics.rewritten_rescale import rewritten
 from ...numerics.rounding import Requantization, Rescale
 from ...numerics.short_rescale import ShortRescale, shorten
 from ...numerics.staircase import Staircase
 from ...ops import RoundingStep
-from ...targets.instructions import multiply_high, saturate_int8, saturate_uint8
+from ...targets.instructions import multiply_high, saturate_int8, saturate_int16, saturate_uint8
 from ..builder import Builder, Expr, Index, as_expr
 from .table import Records, Table
 
 
 def clamp(value: Expr, low: int, high: int) -> Expr:
-    """Saturations in place of branches. Unless the clamp is all of int8, `value` counts from `low`."""
+    """Saturations in place of branches. `value` counts from `clamp_base(low, high)`."""
     if (low, high) == (INT8_MIN, INT8_MAX):
         return saturate_int8(value)
+    if low < INT8_MIN or high > INT8_MAX:
+        least, most = (-(2**15), 2**15 - 1) if low >= -(2**15) and high < 2**15 else (-(2**31), 2**31 - 1)
+        value = saturate_int16(value) if most < 2**15 else value
+        value = tirx.max(value, low) if low > least else value
+        return tirx.min(value, high) if high < most else value
     return saturate_int8(saturate_uint8(value) + (INT8_MAX - high + low)) + (high - INT8_MAX)
 
 
@@ -52,6 +58,7 @@ class Requantizer:
     """
 
     contract: Requantization
+    channels: int
     short: ShortRescale | None
     native_gain: int | None = 0
 
@@ -60,11 +67,15 @@ class Requantizer:
         contract: Requantization, total: Bounds, room: Bounds, native_gain: int | None = 0, compact: bool = False
     ) -> "Requantizer":
         """The arguments are those of `short_rescale.shorten`."""
-        return Requantizer(contract, shorten(Staircase.of(contract, total), room, native_gain, compact), native_gain)
+        if contract.low < INT8_MIN or contract.high > INT8_MAX or not contract.rescale.steps:
+            short = rewritten(contract, room, native_gain)
+        else:
+            short = shorten(Staircase.of(contract, total), room, native_gain, compact)
+        return Requantizer(contract, len(total.low), short, native_gain)
 
     @property
     def offset(self) -> Ints:
-        return self.short.offset if self.short else np.zeros(len(self.contract.rescale.ratio), np.int64)
+        return self.short.offset if self.short else np.zeros(self.channels, np.int64)
 
     @property
     def gain(self) -> Ints:
@@ -82,15 +93,16 @@ class Requantizer:
             add = table.add_unless_uniform if table.rows > 1 or "shift" in name else table.add
             add((lane, name), values.astype(np.int32 if Bounds.of_values(values).fits(32).all() else np.int64))
 
-    def read(self, records: Records, row: Index, lane: int) -> list[Expr]:
-        return [records.read(row, (lane, name)) for name in self.columns]
+    def read(self, records: Records, row: Index, lane: int, index: Index = 0) -> list[Expr]:
+        return [records.read(row, (lane, name), index) for name in self.columns]
 
     def code(self, b: Builder, held: Expr, constants: list[Expr]) -> Expr:
         """`constants` are one channel's values of `columns`."""
         contract, short = self.contract, self.short
         if short is None:
-            scaled = wide_rescale(b, held, contract.rescale, constants)
+            scaled = wide_rescale(b, held.astype("int64"), contract.rescale, constants)
             return tirx.min(tirx.max(b.let("scaled", scaled) + contract.zero_point, contract.low), contract.high)
+        held = held.astype("int32")
         if extra := int((short.gain - self.gain)[0]):
             held = held * (1 << extra) if extra > 0 else held >> -extra
         scaled = short_rescale(b, held, constants, short.nudge)

@@ -14,12 +14,14 @@ from ...numerics.bounds import Ints
 from ...targets.instructions import even_bytes, odd_bytes
 from ..builder import Builder, Index, Routine, address, as_expr, between, load, load_word, negation
 from .fill import fill_routine
+from .kernel import Tuning
 from .matmul import widened_order
 from .weighted import WeightedLayer
 
 _CALL_CYCLES = 60
 _OVERHEAD_SHARE = 0.005
 _ELEMENTS_UNROLLED = 32
+_STRIPS_PER_TENSOR = {"speed": 2, "balanced": 16, "size": 16, "ram": 64}
 
 
 def _even(count: int) -> int:
@@ -28,14 +30,21 @@ def _even(count: int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Strip:
-    """`halves` says that the strip holds int16, for paired steps, and not int8."""
+    """`halves` says that paired steps read the strip. A run is whole tiles, of `longest_run` pixels at most."""
 
     layer: WeightedLayer
+    tuning: Tuning
     halves: bool
+    tile_pixels: int
+    longest_run: int
 
     @property
-    def _in_words(self) -> bool:
-        return self.halves and self.layer.depth % 4 == 0
+    def _dtype(self) -> str:
+        return "int16" if self.halves else self.layer.input_dtype
+
+    @property
+    def _widens_words(self) -> bool:
+        return self._dtype != self.layer.input_dtype and self.layer.depth % 4 == 0
 
     @property
     def _shares_columns(self) -> bool:
@@ -73,22 +82,23 @@ class Strip:
     def pixels(self) -> int:
         """The shortest run whose calls and repeated columns cost little, unless that takes much of the RAM."""
         layer, outputs = self.layer, self.layer.columns.outputs
-        overhead = 3 * _CALL_CYCLES + 2 * (self._size(1) - self.pitch)
+        overhead = (3 * _CALL_CYCLES + 2 * (self._size(1) - self.pitch)) / self.tuning.cycles_per_product
         wanted = overhead / (_OVERHEAD_SHARE * layer.weights.size / layer.groups)
-        affordable = (max(layer.input_size, layer.pixels * layer.outputs) // 16 - self._size(1)) / self.pitch + 1
-        runs = max(round(outputs / max(min(wanted, affordable), 2)), 1)
-        return min(_even(-(-outputs // runs)), outputs)
+        share = _STRIPS_PER_TENSOR[self.tuning.options.optimize] // (1 if self._dtype == "int16" else 2)
+        affordable = (max(layer.input_size, layer.pixels * layer.outputs) // share - self._size(1)) / self.pitch + 1
+        runs = max(round(outputs / max(min(wanted, affordable), self.tile_pixels)), 1)
+        return min(-(-outputs // (runs * self.tile_pixels)) * self.tile_pixels, self.longest_run)
 
     def arranged_weights(self) -> Ints:
         """A row for each output channel, in the strip's order, with zeros where the strip has gaps."""
         layer = self.layer
-        weights = layer.weights[..., widened_order(layer.depth)] if self._in_words else layer.weights
+        weights = layer.weights[..., widened_order(layer.depth)] if self._widens_words else layer.weights
         columns = weights.swapaxes(1, 2).reshape(layer.outputs, layer.columns.taps, -1)
         rows = np.pad(columns, [(0, 0), (0, 0), (0, self._column_size - columns.shape[2])]).reshape(layer.outputs, -1)
         return np.pad(rows, [(0, 0), (0, rows.shape[1] % 2 * self.halves)])
 
     def allocate(self, b: Builder) -> ir.Var:
-        return b.scratch("strip", self._size(self.pixels), "int16" if self.halves else "int8")
+        return b.scratch("strip", -(-self._size(self.pixels) // 4) * 4, self._dtype)
 
     def gather(self, b: Builder, x: ir.Var, strip: ir.Var, image: Index, oy: Index, ox: Index, pixels: Index) -> None:
         """Fills the strip for `pixels` outputs from `(oy, ox)` on. `image` is where the group's first input is."""
@@ -104,7 +114,7 @@ class Strip:
         else:
             keeps_padding = rows_inside
         with b.when(negation(keeps_padding)):
-            b.call(fill_routine(strip, layer.zero_point), address(strip))
+            b.call(fill_routine(strip, layer.zero_point, self.tuning), address(strip))
 
         for tap in b.loop(1 if self._shares_columns else columns.taps, "tap"):
             start = b.let("start", left + tap * columns.dilation)
@@ -136,19 +146,33 @@ class Strip:
         layer, b = self.layer, Builder()
         source, destination, count = b.buffer_like(x), b.buffer_like(strip), b.count("count")
         row_pitch = layer.rows.dilation * layer.columns.size * layer.channels
-        unit = 4 if self._in_words else 1
-        unroll = _ELEMENTS_UNROLLED // (1 if self._in_words else 2)
+        target, size = self.tuning.target, np.dtype(layer.input_dtype).itemsize
+        converts = self._dtype != layer.input_dtype
+        vectors = [n for n in (16 // size, 8, 4) if n <= layer.depth and target.has(f"load.{layer.input_dtype}.v{n}")]
+        lanes = vectors[0] if vectors and not converts else 1
+        in_words = target.instruction_set and not converts and lanes == 1 and layer.depth * size % 4 == 0
+        unit = 4 if self._widens_words else 4 // size if in_words else lanes
+        unroll = max(_ELEMENTS_UNROLLED // max(unit, 2), 4) if self.tuning.options.optimize != "size" else 2
+
+        def copy(at: Index, to: Index) -> None:
+            if self._widens_words:
+                b.store_word(destination, to, even_bytes(load_word(source, at)))
+                b.store_word(destination, to + 2, odd_bytes(load_word(source, at)))
+            elif in_words:
+                b.store_word(destination, to, load_word(source, at))
+            else:
+                for lane in b.lanes(lanes):
+                    b.store(destination, to + lane, load(source, at + lane))
+
         for i in b.loop(count, "i"):
-            for ky in b.unrolled(rows, max(unroll // layer.depth, 1), "ky"):
-                for c in b.unrolled(layer.depth // unit, unroll // unit, "c"):
-                    at = i * (self._step * layer.channels) + ky * row_pitch + c * unit
-                    to = i * self._places + ky * layer.depth + c * unit
-                    if self._in_words:
-                        b.store_word(destination, to, even_bytes(load_word(source, at)))
-                        b.store_word(destination, to + 2, odd_bytes(load_word(source, at)))
-                    else:
-                        b.store(destination, to, load(source, at))
-        return b.routine("gather", tuned=self.halves)
+            for ky in b.unrolled(rows, max(unroll * unit // layer.depth, 1), "ky"):
+                at, to = i * (self._step * layer.channels) + ky * row_pitch, i * self._places + ky * layer.depth
+                for c in b.unrolled(layer.depth // unit, unroll, "c"):
+                    copy(at + c * unit, to + c * unit)
+                if layer.depth % unit:
+                    # The last vector overlaps the one before it.
+                    copy(at + (layer.depth - unit), to + (layer.depth - unit))
+        return b.routine("gather", tuned=target.instruction_set is not None)
 
     def lead(self) -> int:
         """How far the output has to start before the input, so that it only overwrites what has been gathered."""
@@ -159,4 +183,5 @@ class Strip:
         first_read = (((n * rows.size + top) * columns.size + left) * layer.channels).ravel()
         written = ((n * rows.outputs + oy) * columns.outputs + np.minimum(ox + self.pixels, columns.outputs)).ravel()
         still_needed = np.minimum.accumulate(first_read[::-1])[::-1]
-        return int((written[:-1] * layer.outputs - still_needed[1:]).max(initial=0))
+        input_bytes, output_bytes = (np.dtype(dtype).itemsize for dtype in (layer.input_dtype, layer.output_dtype))
+        return int((written[:-1] * layer.outputs * output_bytes - still_needed[1:] * input_bytes).max(initial=0))

@@ -9,7 +9,7 @@ from tvm import ir
 from ..builder import Builder, Expr, Index, address, as_expr, load
 from .kernel import KernelBuilder
 
-_NAMES = {"int8": "weights", "int32": "table", "int64": "wide_table"}
+_NAMES = {"int8": "weights", "int16": "halves", "int32": "table", "int64": "wide_table"}
 
 
 class Table:
@@ -19,12 +19,14 @@ class Table:
         self.rows = rows
         self._fields: dict[str, list[NDArray]] = {}
         self._places: dict[Hashable, tuple[str, int]] = {}
+        self._sizes: dict[Hashable, int] = {}
         self._immediates: dict[Hashable, Expr] = {}
         self._declared: dict[str, ir.Var] = {}
 
     def add(self, key: Hashable, values: NDArray) -> None:
         dtype = values.dtype.name
         self._places[key] = dtype, self._width(dtype)
+        self._sizes[key] = values.nbytes // self.rows
         self._fields.setdefault(dtype, []).append(values.reshape(self.rows, -1))
 
     def add_unless_uniform(self, key: Hashable, values: NDArray) -> None:
@@ -46,6 +48,10 @@ class Table:
         return Records(
             self, {dtype: routine.buffer_like(self._declared[dtype], _NAMES[dtype]) for dtype in self._fields}
         )
+
+    def size(self, key: Hashable) -> int:
+        """The bytes of a field in one record."""
+        return self._sizes[key]
 
     def _width(self, dtype: str) -> int:
         return sum(field.shape[1] for field in self._fields.get(dtype, []))

@@ -11,7 +11,7 @@ from tvm import ir
 from ...numerics.bounds import Ints
 from ...targets.instructions import MULTIPLY_HALVES, dot_halves
 from ..builder import Expr, Index, Variable, load, load_word
-from .dots import join_halves
+from .paired_dots import join_halves
 
 
 class Product(NamedTuple):
@@ -31,6 +31,7 @@ class TapRun:
     stride: int
     dilation: int
     paired: bool
+    product_dtype: str = "int32"
 
     def _by_word(self, output: int) -> dict[int, dict[int, int]]:
         """For each input word that an output reads, the tap on each of its halves."""
@@ -54,15 +55,16 @@ class TapRun:
     def pack(self, weights: Ints) -> NDArray:
         """The last axis goes from taps to `width` stored weights."""
         if not self.paired:
-            return weights.astype(np.int8)
+            return weights
         low, high = np.array(self._weight_words).T
         return join_halves(weights[..., low], weights[..., high])
 
     def products(self, outputs: int) -> list[Product]:
         if not self.paired:
-            return [
+            singly = [
                 Product(o, o * self.stride + t * self.dilation, t) for t in range(self.taps) for o in range(outputs)
             ]
+            return sorted(singly, key=lambda product: product.input) if self.taps <= outputs else singly
         words, products = self._weight_words, []
         for output in range(outputs):
             for word, taps in self._by_word(output).items():
@@ -84,4 +86,6 @@ class TapRun:
                 multiply = dot_halves if halves is None else MULTIPLY_HALVES[halves]
                 total.set(multiply(load_word(plane, start + 2 * at), weights[weight], total.value))
             else:
-                total.set(total.value + load(plane, start + at) * weights[weight])
+                total.add(
+                    load(plane, start + at).astype(self.product_dtype) * weights[weight].astype(self.product_dtype)
+                )

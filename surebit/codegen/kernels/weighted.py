@@ -28,7 +28,6 @@ class WeightedLayer:
     weights: Ints
     bias: Ints
     zero_point: int
-    bits: int
     total: Bounds
     contract: Requantization
     input_range: tuple[int, int]
@@ -53,7 +52,6 @@ class WeightedLayer:
             weights=ints(weights.values),
             bias=ints(bias.values),
             zero_point=conv.zero_point,
-            bits=conv.bits,
             total=conv.bounds(*operands),
             contract=contract,
             input_range=x.bounds.extremes,
@@ -61,19 +59,28 @@ class WeightedLayer:
             output_dtype=output_dtype,
         )
 
-    @cached_property
-    def products(self) -> Bounds:
+    def products(self, weights: Ints) -> Bounds:
         """Of each weight times any value that a kernel reads. One range serves the whole tensor and its padding."""
-        ends = [
-            self.weights * code
-            for code in (min(*self.input_range, self.zero_point), max(*self.input_range, self.zero_point))
-        ]
-        return Bounds(*(pick(*ends).reshape(self.outputs, -1) for pick in (np.minimum, np.maximum)))
+        codes = (*self.input_range, self.zero_point)
+        ends = weights * min(codes), weights * max(codes)
+        return Bounds(np.minimum(*ends), np.maximum(*ends))
+
+    @cached_property
+    def _rooms(self) -> list[Bounds]:
+        products = self.products(self.weights.reshape(self.outputs, -1))
+        sums = ((terms.low.sum(1), terms.high.sum(1)) for terms in (products.including(0), products))
+        return [Bounds(self.folded_bias + low, self.folded_bias + high) for low, high in sums]
 
     def room(self, wraps: bool) -> Bounds:
         """What a register has to hold. A sum that wraps on purpose needs only its final value to fit."""
-        terms = self.products if wraps else self.products.including(0)
-        return Bounds(self.folded_bias + terms.low.sum(1), self.folded_bias + terms.high.sum(1))
+        return self._rooms[wraps]
+
+    @property
+    def may_overlap(self) -> bool:
+        """C lets memory be read as one type and written as another only if either is a byte."""
+        return self.groups == 1 and (
+            self.input_dtype == self.output_dtype or "int8" in (self.input_dtype, self.output_dtype)
+        )
 
     @property
     def outputs(self) -> int:
@@ -95,7 +102,7 @@ class WeightedLayer:
     def pixels(self) -> int:
         return self.batch * self.rows.outputs * self.columns.outputs
 
-    @property
+    @cached_property
     def folded_bias(self) -> Ints:
         return self.bias - self.zero_point * self.weights.sum((1, 2, 3))
 
@@ -105,10 +112,10 @@ class WeightedLayer:
 
     def requantizer(self, channels: Ints, wraps: bool, native_gain: int | None = 0) -> Requantizer:
         contract = self.contract[channels]
-        if self.bits > 32:
-            return Requantizer(contract, None)
+        if not self.room(wraps).fits(32).all():
+            return Requantizer(contract, len(channels), None)
         # Where each constant is used once, sharing them saves more in flash than a fitted line saves in time.
-        compact = self.pixels == 1 and len(set(contract.rescale.ratio.tolist())) == 1
+        compact = self.pixels == 1 and not np.ptp(contract.rescale.ratio)
         return Requantizer.plan(contract, self.total[channels], self.room(wraps)[channels], native_gain, compact)
 
     def without_idle_taps(self) -> "WeightedLayer":

@@ -4,10 +4,12 @@ from .conv import conv_kernel
 from .depthwise import depthwise_kernel
 from .kernel import Kernel, Tuning
 from .weighted import WeightedLayer
+from .widths import total_bits, widest_block
 
 
 def weighted_kernel(layer: WeightedLayer, tuning: Tuning) -> Kernel:
     layer = layer.without_idle_taps()
+    fits = total_bits(layer, tuning) <= widest_block(tuning)
     # One input channel with many filters is an ordinary convolution, whose tiles share each load between filters.
-    is_depthwise = layer.depth == 1 and layer.bits <= 32 and (layer.channels > 1 or layer.outputs == 1)
+    is_depthwise = layer.depth == 1 and fits and (layer.channels > 1 or layer.outputs == 1)
     return (depthwise_kernel if is_depthwise else conv_kernel)(layer, tuning)

@@ -1,13 +1,14 @@
 """The instructions that work modulo 2^32 or on parts of a word. Any other is followed through its meaning."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
+import numpy as np
 from tvm import tirx
 
 from ...targets.instructions import MULTIPLY_HALVES
 from .operations import binary
-from .values import Index, Interval, Lanes, Linear, Unproven, Value, signed32
+from .values import Index, Interval, Lanes, Linear, Loop, Unproven, Value, signed32
 
 
 def _constant(value: Value) -> bool:
@@ -67,6 +68,15 @@ def _shift_left(value: Value, shift: Value) -> Linear:
     return Linear.of(value).times(1 << shift.interval.low)
 
 
+def _pick(lane: Value, *choices: Value) -> Interval:
+    intervals = [choice.interval for choice in choices]
+    if not (isinstance(lane, Index) and list(lane.factors.values()) == [1] and not lane.constant):
+        return reduce(Interval.join, intervals)
+    (loop,) = lane.factors
+    assert isinstance(loop, Loop)
+    return Interval(*(np.choose(loop.counter, ends) for ends in zip(*intervals, strict=True)))
+
+
 RULES: dict[str, Callable[..., Value]] = {
     "dot_halves": lambda a, b, total: _multiply_halves((1, 1), a, b, _multiply_halves((0, 0), a, b, total)),
     **{instruction.name: partial(_multiply_halves, halves) for halves, instruction in MULTIPLY_HALVES.items()},
@@ -80,6 +90,7 @@ RULES: dict[str, Callable[..., Value]] = {
     "add_even_bytes": partial(_add_bytes, 0),
     "add_odd_bytes": partial(_add_bytes, 1),
     "max_bytes": _max_bytes,
+    "pick": _pick,
 }
 # The operand through which each of these adds to a running sum.
 RUNNING_SUM = {

@@ -41,6 +41,8 @@ def _shift_left(a: Interval, b: Interval, bits: int) -> Interval:
 
 
 def _and(a: Interval, b: Interval, bits: int) -> Interval:
+    if a.low is a.high and b.low is b.high:
+        return _corners(operator.and_, a, b)
     masks = [each.high for each in (a, b) if least(each.low) >= 0]
     if masks:
         return Interval(0, reduce(lower, masks))

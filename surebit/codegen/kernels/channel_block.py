@@ -1,0 +1,93 @@
+"""The constants and the proofs for a run of output channels that one routine computes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...numerics.bounds import Ints
+from ...numerics.modular import wrap32
+from .dots import Dot
+from .kernel import Widths
+from .requantize import Requantizer
+from .table import Table
+from .weighted import WeightedLayer
+from .widths import block_terms
+
+VECTOR_LANES = 4
+
+
+@dataclass(frozen=True, eq=False)
+class ChannelBlock:
+    """`tiles` runs of `lanes` output channels, from channel `first` of each group.
+
+    `requantizers` go by the first lane that each serves. With none, the routine stores each block's sum as it is.
+    The last step of a vector starts `overlap` terms early, so that it ends where the row does.
+    """
+
+    first: int
+    tiles: int
+    lanes: int
+    steps: int
+    step_width: int
+    overlap: int
+    dot: Dot
+    widths: Widths
+    requantizers: dict[int, Requantizer]
+    table: Table
+
+    @property
+    def finishes_vectors(self) -> bool:
+        return 0 < len(self.requantizers) < self.lanes
+
+    @property
+    def parts(self) -> int:
+        return -(-self.steps * self.dot.terms // self.widths.block_terms) if self.dot.vector == 1 else 1
+
+
+@dataclass(frozen=True, eq=False)
+class Planner:
+    """`weights` has a row for each output channel. `tuned` asks for what fits registers; `raw` for sums, not codes."""
+
+    layer: WeightedLayer
+    weights: Ints
+    widths: Widths
+    tuned: bool
+    raw: bool
+
+    def block(self, first: int, tiles: int, lanes: int, dot: Dot) -> ChannelBlock | None:
+        """None if the proofs do not allow this way of multiplying."""
+        layer, by_group = self.layer, np.arange(self.layer.outputs).reshape(self.layer.groups, -1)
+        channels = by_group[:, first : first + tiles * lanes].reshape(-1, lanes)
+        weights, count = self.weights[channels], self.weights.shape[1]
+        overlap = -count % dot.vector
+        weights = np.insert(weights, [count - count % dot.vector] * overlap, 0, axis=2)
+        if not dot.accepts(weights) or not self._fits_without_bias(channels, dot):
+            return None
+        together = VECTOR_LANES if dot.vector > 1 and lanes % VECTOR_LANES == 0 else 1
+        requantizers = {}
+        for lane in [] if self.raw else dot.order(lanes)[::together]:
+            requantizers[lane] = layer.requantizer(
+                channels[:, lane : lane + together].ravel(), dot.wraps, dot.gain(lane)
+            )
+            if self.tuned and requantizers[lane].short is None:
+                return None
+        table, packed = Table(len(channels)), dot.pack(weights)
+        if requantizers:
+            offsets = np.hstack([requantizers[lane].offset.reshape(-1, together) for lane in sorted(requantizers)])
+            biases = layer.folded_bias[channels] + offsets
+            table.add("bias", wrap32(dot.spread(biases)) if self.widths.total <= 32 else biases)
+        steps = packed.shape[1]
+        if dot.nibbles:
+            padded = np.pad(packed, [(0, 0), (0, steps % 2), (0, 0)])
+            packed = padded[:, ::2] | padded[:, 1::2] << 4
+        table.add("weights", packed)
+        for lane, requantizer in requantizers.items():
+            requantizer.add_to(table, lane)
+        return ChannelBlock(first, tiles, lanes, steps, packed.shape[2], overlap, dot, self.widths, requantizers, table)
+
+    def _fits_without_bias(self, channels: Ints, dot: Dot) -> bool:
+        """For sums that start from zero, and that are not split any further for this way of multiplying."""
+        gain = max(map(dot.gain, range(channels.shape[1])))
+        if dot.vector == 1 and not (self.raw and gain):
+            return True
+        return block_terms(self.layer, self.weights[channels.ravel()], 32 - gain) == self.weights.shape[1]
