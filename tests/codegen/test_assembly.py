@@ -39,7 +39,7 @@ def test_cold_values_move_to_the_stack_before_sums_do():
 def test_an_operation_with_no_instruction_is_left_to_the_c_compiler():
     b = Builder()
     x = b.buffer("x", 2)
-    b.store(x, 0, tirx.max(load(x, 0), load(x, 1)))
+    b.store(x, 0, tirx.truncmod(load(x, 0), load(x, 1)))
     assert assemble(b.function(), M4) is None
 
 

@@ -45,8 +45,8 @@ def test_shapes_past_the_reach_of_an_offset_or_a_loop(path, target):
 
 @pytest.mark.parametrize(
     ("weights", "shares_a_sum"),
-    [([[-127, 5] * 8] * 8, True), ([[-128, 5] * 8] * 8, False), ([[127, -127] * 400] * 8, False)],
-    ids=["proven", "a pair overflows int16", "a sum overflows 24 bits"],
+    [([[-127, 5] * 8] * 8, True), ([[-128, 5] * 80] * 64, True), ([[127, -127] * 400] * 8, False)],
+    ids=["proven", "weights of -128", "a sum overflows 24 bits"],
 )
 def test_two_channels_share_a_register_only_where_proven(path, weights, shares_a_sum):
     model = surebit.compile(one_dense(path, weights, ratio=1 / 4000), "cortex-m4")

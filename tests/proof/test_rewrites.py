@@ -1,7 +1,5 @@
 """Z3 proves the general rewrites for every value, and refutes them once a precondition is dropped."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import z3
@@ -9,7 +7,7 @@ from smt import Symbolic, is_valid, wrapped
 from tvm import tirx
 
 from surebit import ops
-from surebit.codegen.kernels.dots import SharedSumDot
+from surebit.codegen.kernels.paired_dots import SharedSumDot
 from surebit.codegen.kernels.requantize import clamp, short_rescale
 from surebit.numerics.rounding import SUM_LIMIT
 from surebit.numerics.short_rescale import clamp_base
@@ -145,5 +143,5 @@ def test_the_difference_of_two_wrapped_sums_is_the_odd_lane_if_that_fits_24_bits
     (_, even), (_, odd) = s.variable("even", *INT32), s.variable("odd", -(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
     # Each product keeps the odd lane's register congruent to the two true sums, packed as the weights are.
     assert is_valid(dot._half(even, odd) + x * dot._half(a, b) == dot._half(even + x * a, odd + x * b))
-    registers = [[SimpleNamespace(value=s.named(wrapped(total, "int32")))] for total in (even, dot._half(even, odd))]
-    assert s.proves(s(dot.finish(registers, 1, 0)) == odd * 2 ** dot.gain(1)) == (bits == 24)
+    registers = [s.named(wrapped(total, "int32")) for total in (even, dot._half(even, odd))]
+    assert s.proves(s(next(dot.finish(s, registers))) == odd * 2 ** dot.gain(1)) == (bits == 24)

@@ -1,7 +1,7 @@
 """Runs a kernel's statements, and those of the routines that it calls, on sets of values."""
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,13 +13,14 @@ from .lanes import RULES, lane
 from .loops import Carry, carried
 from .memory import Constants, Pointer, Tensor
 from .operations import binary, converted, leading_zeros
-from .values import Index, Interval, Lanes, Linear, Loop, Named, Unproven, Value
+from .values import Index, Interval, Lanes, Linear, Loop, Named, Unproven, Value, higher
 
 # A loop this short is followed an iteration at a time, where its variables are not plain sums.
 _FOLLOWED_ITERATIONS = 32
 _ROUNDS = 3
 _ZERO = Index(0, {})
 
+Assumed = dict[ir.Var, Interval]
 NodeBounds = dict[tirx.Expr, Interval]
 
 
@@ -60,6 +61,20 @@ def _meaning(name: str) -> tuple[list[ir.Var], tirx.Expr]:
 
 
 _type_range = functools.cache(Interval.of_type)
+
+
+def _invariant(first: Assumed, iterate: Callable[[Assumed], Assumed]) -> Assumed:
+    """Bounds that an iteration keeps. An end that goes on moving is sent to its limit, for clamps to bring back."""
+    second, widened = iterate(first), {}
+    for variable, (low, high) in iterate(second).items():
+        was, limit = second[variable], _type_range(element_type(variable))
+        widened[variable] = Interval(
+            was.low if low >= was.low else limit.low, was.high if high <= was.high else limit.high
+        )
+    guess = iterate(widened)
+    if all(reached.within(guess[variable]) for variable, reached in iterate(guess).items()):
+        return guess
+    return {variable: _type_range(element_type(variable)) for variable in first}
 
 
 class _Interpreter:
@@ -159,7 +174,7 @@ class _Interpreter:
         assumed = {v: before[v].interval.hull for v in carries if v not in signed and v not in wrapping}
         self.names[statement.loop_var] = Index(0, {loop: 1})
 
-        def iterate(guessing: bool) -> dict[ir.Var, Interval]:
+        def iterate(assumed: Assumed, guessing: bool) -> Assumed:
             self.variables = before | assumed | dict.fromkeys(signed + wrapping, Interval(0, 0))
             self.excursions = outer | dict.fromkeys(signed, Interval(0, 0))
             self.depth, self.guessing, was_guessing = self.depth + 1, self.guessing or guessing, self.guessing
@@ -168,17 +183,9 @@ class _Interpreter:
             return {v: self.variables[v].interval.hull.join(before[v].interval.hull) for v in assumed}
 
         if assumed:
-            # Whichever end moves goes to the type's limit; one more iteration finds where clamps bring it back to.
-            for variable, (low, high) in iterate(guessing=True).items():
-                was, limit = assumed[variable], _type_range(element_type(variable))
-                assumed[variable] = Interval(
-                    low if low == was.low else limit.low, high if high == was.high else limit.high
-                )
-            assumed = iterate(guessing=True)
-            if any(not reached.within(assumed[variable]) for variable, reached in iterate(guessing=True).items()):
-                assumed = {variable: _type_range(element_type(variable)) for variable in assumed}
+            assumed = _invariant(assumed, lambda guess: iterate(guess, guessing=True))
         states = self.states()
-        iterate(guessing=False)
+        iterate(assumed, guessing=False)
         unchanged = states & self.states()
         added, excursions = self.variables, self.excursions
         self.variables, self.excursions = before | assumed, outer
@@ -271,7 +278,16 @@ class _Interpreter:
                     return a.parts[-1]
                 if isinstance(a, Linear) and (shifted := a.shifted_right(b.constant)):
                     return shifted
-        return self.fitted(binary(kind, a.interval, b.interval, dtype), dtype, node)
+        result = binary(kind, a.interval, b.interval, dtype)
+        if (
+            kind is tirx.Max
+            and isinstance(node.b, tirx.Sub)
+            and node.b.b.same_as(node.a)
+            and self.value(node.b.a).interval.hull == (0, 0)
+        ):
+            # The larger of a value and its negation.
+            result = Interval(higher(result.low, 0), result.high)
+        return self.fitted(result, dtype, node)
 
     def instruction(self, call: ir.Call, dtype: str) -> Value:
         name, operands = instruction_call(call)
