@@ -1,7 +1,8 @@
 """The commands that make C and run it: compile, check and bench."""
 
+import functools
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -9,8 +10,14 @@ import surebit
 
 from ..formats import CMAKE_MODULE, FORMATS
 from ..options import Options
+from ..targets import TARGETS
+from .board_flags import Board, Port, Probe, Timeout
 from .compile_options import with_options
+from .proofs import Inputs, Seed
 from .shared import MISMATCH, Cc, Cflags, Json, Model, Target, print_json, split_flags, working
+
+_TARGETS = f"One of {', '.join(TARGETS)}."
+_RUNS = 36
 
 
 @with_options
@@ -48,26 +55,45 @@ def cmake_module() -> None:
     typer.echo(CMAKE_MODULE.as_posix())
 
 
+def _target(target: str | None, board: str | None, otherwise: str) -> str:
+    from ..boards.description import load_board
+
+    return target or (load_board(board).spec.core if board else otherwise)
+
+
+def _board_settings(board: str | None, **settings: Any) -> dict[str, Any]:
+    given = {name: value for name, value in settings.items() if value is not None}
+    if given and not board:
+        raise typer.BadParameter(f"--{next(iter(given))} needs --board")
+    return given
+
+
 @with_options
 def check(
     model: Model,
     options: Options,
-    target: Target = "host",
-    inputs: Annotated[Path | None, typer.Option(metavar="FILE", help="Your own samples, as .npy or .npz.")] = None,
+    target: Annotated[str | None, typer.Option(help=f"{_TARGETS} [default: the board's core, or host]")] = None,
+    inputs: Inputs = None,
     random: Annotated[int, typer.Option(min=0, help="How many random samples to add.")] = 8,
-    seed: Annotated[int, typer.Option(min=0, help="Seeds the random samples.")] = 0,
+    seed: Seed = 0,
+    board: Board = None,
+    port: Port = None,
+    probe: Probe = None,
+    timeout: Timeout = None,
     cc: Cc = None,
     cflags: Cflags = "",
     as_json: Json = False,
 ) -> None:
-    """Build and run the C, and compare every layer with the Python reference."""
+    """Build and run the C, here or on a board, and compare every layer with the Python reference."""
+    from ..boards.measure import run_on_board
     from . import summaries
 
+    settings = _board_settings(board, port=port, probe=probe, timeout=timeout)
+    settings |= {"inputs": inputs, "random": random, "seed": seed, "cc": cc, "cflags": split_flags(cflags)}
     with working() as progress:
-        compiled = surebit.compile(model, target, options)
-        report = surebit.check(
-            compiled, inputs=inputs, random=random, seed=seed, cc=cc, cflags=split_flags(cflags), progress=progress
-        )
+        compiled = surebit.compile(model, _target(target, board, "host"), options)
+        run = functools.partial(run_on_board, board=board) if board else surebit.check
+        report = run(compiled, progress=progress, **settings)
     (print_json if as_json else summaries.show_check)(report)
     if not report.passed:
         raise typer.Exit(MISMATCH)
@@ -77,16 +103,34 @@ def check(
 def bench(
     model: Model,
     options: Options,
-    target: Target = "cortex-m4",
+    target: Annotated[str | None, typer.Option(help=f"{_TARGETS} [default: the board's core, or cortex-m4]")] = None,
+    board: Board = None,
+    runs: Annotated[
+        int | None, typer.Option(min=1, help=f"How many random samples to time on the board. [default: {_RUNS}]")
+    ] = None,
+    port: Port = None,
+    probe: Probe = None,
+    timeout: Timeout = None,
     cc: Cc = None,
     cflags: Cflags = "",
     as_json: Json = False,
 ) -> None:
-    """Measure modelled cycles, flash, RAM and stack on a simulated core."""
+    """Measure cycles, flash, RAM and stack: modelled on a simulated core, or counted on a board."""
+    from ..boards.measure import run_on_board
     from . import summaries
 
+    settings = _board_settings(board, runs=runs, port=port, probe=probe, timeout=timeout)
+    settings |= {"cc": cc, "cflags": split_flags(cflags)}
     with working() as progress:
-        report = surebit.bench(
-            surebit.compile(model, target, options), cc=cc, cflags=split_flags(cflags), progress=progress
-        )
-    (print_json if as_json else summaries.show_bench)(report)
+        compiled = surebit.compile(model, _target(target, board, "cortex-m4"), options)
+        if board:
+            random = settings.pop("runs", _RUNS)
+            counted = run_on_board(compiled, board, layers=False, random=random, progress=progress, **settings)
+        else:
+            modelled = surebit.bench(compiled, progress=progress, **settings)
+    if not board:
+        (print_json if as_json else summaries.show_bench)(modelled)
+        return
+    (print_json if as_json else summaries.show_check)(counted)
+    if not counted.passed:
+        raise typer.Exit(MISMATCH)

@@ -1,15 +1,18 @@
 """Results as text for people."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ..boards.measure import BoardReport, Spread
 from ..codegen.c_files import CModel
 from ..codegen.program import LayerInfo
 from ..formats.archive import c_prefix
 from ..numerics.bounds import bits_needed
-from ..run.bench import BenchReport
+from ..run.bench import BenchReport, LayerCost
 from ..run.check import CheckReport
 from .text import show, table
+
+_WITNESSES = "inputs that reach bounds, ties and saturation edges"
 
 
 def _compiled_row(layer: LayerInfo) -> list[str]:
@@ -51,24 +54,61 @@ def _show_model(model: CModel) -> None:
 
 
 def show_check(report: CheckReport) -> None:
-    passed = f"{report.layers} layers and the shipped build equal the reference on {report.samples} samples"
+    compared = f"{report.layers} layers and the shipped build equal" if report.layers else "the shipped build equals"
     show(
-        f"FAILED: {report.mismatch}" if report.mismatch else f"OK: {passed}",
+        f"FAILED: {report.mismatch}"
+        if report.mismatch
+        else f"OK: {compared} the reference on {report.samples} samples",
+        *([f"{report.witnesses:,} witnesses ran, each on its layer alone: {_WITNESSES}"] if report.witnesses else ()),
+        *(_board_lines(report) if isinstance(report, BoardReport) else ()),
         f"Target {report.target}, built with {report.compiler}",
     )
 
 
+def _spread(spread: Spread, style: str) -> str:
+    return f"median {spread.median:{style}}, 95th percentile {spread.p95:{style}}, worst {spread.worst:{style}}"
+
+
+def _board_lines(report: BoardReport) -> Iterator[str]:
+    if report.instructions:
+        yield f"Board:        {report.board}, a {report.core} in QEMU, which has no timing (not a board's figures)"
+        yield f"Instructions: {_spread(report.instructions, ',')}"
+    elif report.clock_hz:
+        yield f"Board:        {report.board}, a {report.core} at {report.clock_hz / 1e6:g} MHz as its file says"
+        if report.cycles and report.milliseconds:
+            yield f"Milliseconds: {_spread(report.milliseconds, '.3f')}"
+            yield f"Cycles:       {_spread(report.cycles, ',')}, by {report.counter}"
+        else:
+            yield "Cycles:       unknown, because this core has neither a DWT counter nor SysTick"
+    yield f"Flash:        {report.flash_bytes:,} bytes ({report.firmware_flash_bytes:,} with the harness)"
+    yield f"RAM:          {report.ram_bytes:,} bytes ({report.firmware_ram_bytes:,} with the harness)"
+    yield f"Stack:        {report.stack_bytes:,} bytes at most"
+
+
+def _cost_columns(layer: LayerCost, total: int | None) -> list[str]:
+    if total is None or layer.cycles is None:
+        return []
+    per_mac = f"{layer.cycles / layer.macs:.2f}" if layer.macs else ""
+    return [f"{layer.cycles:,}", f"{layer.cycles / max(total, 1):.1%}", per_mac]
+
+
+def _total(report: BenchReport) -> str:
+    if report.cycles is None:
+        return f"no cycles, because there is no timing model of the {report.core}; `--board` counts them on a board"
+    if report.target.startswith("rv32"):
+        return f"{report.cycles:,} instructions on {report.core}, counted as cycles (not a board's figure)"
+    return f"{report.cycles:,} modelled cycles on a {report.core} with no wait states (not a board's figure)"
+
+
 def show_bench(report: BenchReport) -> None:
     rows = (
-        [
-            *(str(layer.index), layer.kind, f"{layer.cycles:,}", f"{layer.cycles / report.cycles:.1%}"),
-            *(f"{layer.cycles / layer.macs:.2f}" if layer.macs else "", f"{layer.hot_loop_bytes:,}"),
-        ]
+        [str(layer.index), layer.kind, *_cost_columns(layer, report.cycles), f"{layer.hot_loop_bytes:,}"]
         for layer in report.layers
     )
+    timed = [] if report.cycles is None else ["Cycles", "Share", "Cycles/MAC"]
     show(
-        table(["Layer", "Operator"], ["Cycles", "Share", "Cycles/MAC", "Hot loop bytes"], rows),
-        f"\nTotal: {report.cycles:,} modelled cycles on a {report.core} with no wait states (not a board's figure)",
+        table(["Layer", "Operator"], [*timed, "Hot loop bytes"], rows),
+        f"\nTotal: {_total(report)}",
         f"Flash: {report.flash_bytes:,} bytes",
         f"RAM:   {report.ram_bytes:,} bytes, plus {report.stack_bytes:,} of stack",
         f"Target {report.target}, built with {report.compiler}",

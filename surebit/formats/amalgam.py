@@ -16,7 +16,7 @@ def joined(text: str, files: Mapping[str, str]) -> str:
 
 def parts(text: str) -> dict[str, str]:
     """The files that `joined` put into a text, byte for byte."""
-    files = {}
+    files: dict[str, str] = {}
     for name, body in _INCLUDED.findall(text):
         files |= {name: _INCLUDED.sub(r'#include "\1"\n', body), **parts(body)}
     return files

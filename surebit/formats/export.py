@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 
 from tvm import IRModule
@@ -47,8 +48,7 @@ def export(
         names = names or (["default"] if len(sources) == 1 else ())
         options = dataclasses.replace(options, weights_section=options.weights_section or mlf.WEIGHTS_SECTION)
     compiled = [
-        compile(source, target, options, name=name, dump_ir=dump_ir)
-        for source, name in zip(sources, names or [None] * len(sources), strict=True)
+        compile(source, target, options, name=name, dump_ir=dump_ir) for source, name in zip_longest(sources, names)
     ]
     _refuse_clashes(compiled)
     if format == "mlf":

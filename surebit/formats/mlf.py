@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ..compiler import CompiledModel
 from ..errors import SurebitError
+from ..frontends import SOURCE_FORMAT
 from ..ops.interface import Port
 from . import archive
 from .amalgam import joined
@@ -40,8 +41,11 @@ class _Tensor(NamedTuple):
 
 def _tensors(model: CompiledModel) -> dict[str, list[_Tensor]]:
     inputs = [_Tensor(port.name or f"input{i}", port) for i, port in enumerate(model.inputs)]
+    # Of TVM's frontends, only TFLite's kept the names of outputs.
+    keeps_names = model.source["main"].attrs.get(SOURCE_FORMAT) == "tflite"
+    unnamed = "output{}" if len(model.outputs) > 1 else "output"
     outputs = [
-        _Tensor(archive.sanitized(port.name) or (f"output{i}" if len(model.outputs) > 1 else "output"), port)
+        _Tensor(archive.sanitized(port.name) if keeps_names and port.name else unnamed.format(i), port)
         for i, port in enumerate(model.outputs)
     ]
     owners = {"WORKSPACE": "the workspace"}
