@@ -1,4 +1,4 @@
-"""Writes small int8 TFLite models without TensorFlow, for the example, the tests and the benchmarks."""
+"""Writes small TFLite models without TensorFlow, for the example, the tests and the benchmarks."""
 
 import math
 from dataclasses import dataclass, field
@@ -17,6 +17,20 @@ class Tensor:
     dtype: str = "int8"
     axis: int = 0
     name: str = ""
+    is_variable: bool = False
+
+    def like(self, shape):
+        """Another tensor with the same type, scale and zero point."""
+        return Tensor(tuple(map(int, shape)), self.scale, self.zero_point, dtype=self.dtype)
+
+
+def numbers(values):
+    """A constant operand, such as axes or sizes."""
+    return Tensor(np.shape(values), data=values, dtype="int32")
+
+
+def _listed(output):
+    return output if isinstance(output, list) else [output]
 
 
 def window_outputs(shape, taps, stride, dilation, padding):
@@ -30,21 +44,27 @@ class ModelWriter:
 
     inputs: list = field(default_factory=list)
     layers: list = field(default_factory=list)
+    # The writers of further graphs, for CALL_ONCE.
+    graphs: list = field(default_factory=list)
 
-    def input(self, shape, scale, zero_point, name=""):
-        self.inputs.append(Tensor(tuple(shape), scale, zero_point, name=name))
+    def input(self, shape, scale, zero_point, name="", dtype="int8"):
+        self.inputs.append(Tensor(tuple(shape), scale, zero_point, dtype=dtype, name=name))
         return self.inputs[-1]
 
     def layer(self, kind, inputs, output, table=None, **options):
+        """An input may be None, and `output` a list."""
         self.layers.append((kind, inputs, output, table, options))
         return output
 
     def _weighted(self, kind, table, x, weights, scales, bias, shape, out, activation, axis=0, **options):
         operands = [x, Tensor(weights.shape, scales, 0, weights, axis=axis)]
         if bias is not None:
-            operands.append(Tensor((len(bias),), np.float32(x.scale) * np.float32(scales), 0, bias, "int32"))
+            dtype = "int32" if x.dtype == "int8" or np.asarray(bias).dtype == np.int32 else "int64"
+            operands.append(Tensor((len(bias),), np.float32(x.scale) * np.float32(scales), 0, bias, dtype))
         fused = getattr(tflite.ActivationFunctionType, activation)
-        return self.layer(kind, operands, Tensor(shape, *out), table, FusedActivationFunction=fused, **options)
+        return self.layer(
+            kind, operands, Tensor(shape, *out, dtype=x.dtype), table, FusedActivationFunction=fused, **options
+        )
 
     def conv(
         self,
@@ -80,7 +100,7 @@ class ModelWriter:
 
     def add(self, x, y, out, activation="NONE"):
         output, fused = (
-            Tensor(np.broadcast_shapes(x.shape, y.shape), *out),
+            Tensor(np.broadcast_shapes(x.shape, y.shape), *out, dtype=x.dtype),
             getattr(tflite.ActivationFunctionType, activation),
         )
         return self.layer("ADD", [x, y], output, "AddOptions", FusedActivationFunction=fused)
@@ -91,11 +111,10 @@ class ModelWriter:
         options = {"Padding": getattr(tflite.Padding, padding), "StrideH": stride[0], "StrideW": stride[1]}
         options |= {"FilterHeight": size[0], "FilterWidth": size[1]}
         options |= {"FusedActivationFunction": getattr(tflite.ActivationFunctionType, activation)}
-        return self.layer(f"{kind}_POOL_2D", [x], Tensor(shape, x.scale, x.zero_point), "Pool2DOptions", **options)
+        return self.layer(f"{kind}_POOL_2D", [x], x.like(shape), "Pool2DOptions", **options)
 
     def reshape(self, x, shape):
-        operand = Tensor((len(shape),), data=shape, dtype="int32")
-        return self.layer("RESHAPE", [x, operand], Tensor(tuple(shape), x.scale, x.zero_point))
+        return self.layer("RESHAPE", [x, numbers(shape)], x.like(shape))
 
     def softmax(self, x, beta=1.0):
         return self.layer("SOFTMAX", [x], Tensor(x.shape, 1 / 256, -128), "SoftmaxOptions", Beta=beta)
@@ -103,37 +122,19 @@ class ModelWriter:
     @property
     def tensors(self):
         """In the order of the file."""
-        in_layers = (tensor for _, inputs, output, _, _ in self.layers for tensor in (*inputs, output))
-        return list(dict.fromkeys([*self.inputs, *in_layers]))
+        in_layers = (tensor for _, inputs, output, _, _ in self.layers for tensor in (*inputs, *_listed(output)))
+        return list(dict.fromkeys([*self.inputs, *filter(None, in_layers)]))
 
     def save(self, path, *outputs):
         """With no outputs named, the model's output is that of its last layer."""
-        file, index = _File(), {tensor: i for i, tensor in enumerate(self.tensors)}
-        kinds = list(dict.fromkeys(kind for kind, *_ in self.layers))
-        buffers, tensors, operators = [file.table("Buffer")], [], []
-        for i, tensor in enumerate(index):
-            raw = b"" if tensor.data is None else np.asarray(tensor.data, tensor.dtype).tobytes()
-            buffers.append(file.table("Buffer", **({"Data": file.bytes(raw)} if raw else {})))
-            tensors.append(file.tensor(tensor, buffer=i + 1))
-        for kind, inputs, output, table, options in self.layers:
-            fields = {"Inputs": file.numbers([index[x] for x in inputs]), "Outputs": file.numbers([index[output]])}
-            if table:
-                fields |= {"BuiltinOptionsType": getattr(tflite.BuiltinOptions, table)}
-                fields |= {"BuiltinOptions": file.table(table, **options)}
-            operators.append(file.table("Operator", OpcodeIndex=kinds.index(kind), **fields))
-        graph = file.table(
-            "SubGraph",
-            Tensors=file.tables(tensors),
-            Inputs=file.numbers([index[x] for x in self.inputs]),
-            Outputs=file.numbers([index[x] for x in outputs or [self.layers[-1][2]]]),
-            Operators=file.tables(operators),
-        )
-        numbers = [getattr(tflite.BuiltinOperator, kind) for kind in kinds]
-        codes = [file.table("OperatorCode", DeprecatedBuiltinCode=min(n, 127), BuiltinCode=n) for n in numbers]
+        file = _File()
+        graphs = [file.graph(self, outputs or _listed(self.layers[-1][2])), *(file.graph(x, []) for x in self.graphs)]
+        builtins = [getattr(tflite.BuiltinOperator, kind) for kind in file.kinds]
+        codes = [file.table("OperatorCode", DeprecatedBuiltinCode=min(n, 127), BuiltinCode=n) for n in builtins]
         parts = {
             "OperatorCodes": file.tables(codes),
-            "Subgraphs": file.tables([graph]),
-            "Buffers": file.tables(buffers),
+            "Subgraphs": file.tables(graphs),
+            "Buffers": file.tables(file.buffers),
         }
         file.builder.Finish(file.table("Model", Version=3, **parts), b"TFL3")
         path.write_bytes(file.builder.Output())
@@ -143,6 +144,29 @@ class ModelWriter:
 class _File:
     def __init__(self):
         self.builder = flatbuffers.Builder()
+        self.buffers, self.kinds = [self.table("Buffer")], {}
+
+    def graph(self, model, outputs):
+        index = {tensor: i for i, tensor in enumerate(model.tensors)}
+
+        def listed(tensors):
+            return self.numbers([index[x] if x else -1 for x in tensors])
+
+        operators = []
+        for kind, inputs, output, table, options in model.layers:
+            fields = {"Inputs": listed(inputs), "Outputs": listed(_listed(output))}
+            if table:
+                fields |= {"BuiltinOptionsType": getattr(tflite.BuiltinOptions, table)}
+                fields |= {"BuiltinOptions": self.table(table, **{k: self.option(v) for k, v in options.items()})}
+            operators.append(self.table("Operator", OpcodeIndex=self.kinds.setdefault(kind, len(self.kinds)), **fields))
+        tensors = self.tables([self.tensor(tensor, f"t{i}") for tensor, i in index.items()])
+        ports = {"Inputs": listed(model.inputs), "Outputs": listed(outputs)}
+        return self.table("SubGraph", Tensors=tensors, Operators=self.tables(operators), **ports)
+
+    def option(self, value):
+        if isinstance(value, str):
+            return self.builder.CreateString(value)
+        return self.numbers(value) if isinstance(value, list) else value
 
     def table(self, name, **fields):
         getattr(tflite, f"{name}Start")(self.builder)
@@ -164,10 +188,14 @@ class _File:
         self.builder.Prep(16, len(raw))
         return self.builder.CreateByteVector(raw)
 
-    def tensor(self, tensor, buffer):
+    def tensor(self, tensor, name):
+        raw = b"" if tensor.data is None else np.asarray(tensor.data, tensor.dtype).tobytes()
+        self.buffers.append(self.table("Buffer", **({"Data": self.bytes(raw)} if raw else {})))
         fields = {
             "Shape": self.numbers(tensor.shape),
-            "Name": self.builder.CreateString(tensor.name or f"t{buffer - 1}"),
+            "Name": self.builder.CreateString(tensor.name or name),
+            "Buffer": len(self.buffers) - 1,
+            "IsVariable": tensor.is_variable,
         }
         if tensor.scale is not None:
             fields["Quantization"] = self.table(
@@ -176,4 +204,4 @@ class _File:
                 ZeroPoint=self.numbers([tensor.zero_point] * np.size(tensor.scale), np.int64),
                 QuantizedDimension=tensor.axis,
             )
-        return self.table("Tensor", Type=getattr(tflite.TensorType, tensor.dtype.upper()), Buffer=buffer, **fields)
+        return self.table("Tensor", Type=getattr(tflite.TensorType, tensor.dtype.upper()), **fields)

@@ -11,23 +11,32 @@ KINDS = ["conv", "depthwise", "dense", "add", "pool", "reshape", "softmax"]
 
 
 class RandomModel(ModelWriter):
-    def __init__(self, seed):
+    def __init__(self, seed, dtype="int8"):
         super().__init__()
-        self.rng = np.random.default_rng(seed)
+        self.rng, self.dtype = np.random.default_rng(seed), dtype
+
+    @property
+    def fineness(self):
+        return 256 if self.dtype == "int16" else 1
+
+    def codes(self, shape):
+        return self.rng.integers(-128 * self.fineness, 128 * self.fineness, shape)
 
     def pick(self, *choices):
         return choices[self.rng.integers(len(choices))]
 
     def zero_point(self):
+        if self.dtype == "int16":
+            return 0
         return self.pick(-128, -128, 0, 127, *self.rng.integers(-128, 128, 4).tolist())
 
     def scale(self):
-        return self.pick(1 / 16, 1 / 32, *np.exp(self.rng.uniform(-5, -1, 6)).tolist())
+        return self.pick(1 / 16, 1 / 32, *np.exp(self.rng.uniform(-5, -1, 6)).tolist()) / self.fineness
 
     def random_input(self, shape=None):
         sizes = [self.pick(1, 2, 3, 5, 6, 8, 9, 12, 17) for _ in range(2)]
         shape = (self.pick(1, 1, 1, 2), *sizes, self.pick(*CHANNELS)) if shape is None else shape
-        return self.input(shape, self.scale(), self.zero_point())
+        return self.input(shape, self.scale(), self.zero_point(), dtype=self.dtype)
 
     def parameters(self, x, shape, axis):
         """Weights, scales, bias and output quantization under which most outputs do not saturate."""
@@ -37,7 +46,7 @@ class RandomModel(ModelWriter):
         ratios = (
             self.pick(0.002, 0.005, 0.02) / math.sqrt(terms) * np.exp(self.rng.normal(0, self.pick(0.3, 1), outputs))
         )
-        bias = self.rng.normal(0, 30, outputs) / ratios
+        bias = self.rng.normal(0, 30 * self.fineness, outputs) / ratios
         for channel in np.flatnonzero(self.rng.random(outputs) < self.pick(0, 0, 0.3)):
             fate = self.pick("no weights", "saturated", "tiny scale", "power of two", "large ratio")
             if fate == "no weights":
@@ -52,7 +61,7 @@ class RandomModel(ModelWriter):
                 ratios[channel], bias[channel] = self.rng.uniform(0.4, 3), 0
         scales = ratios * out[0] / x.scale
         # A bias has to stay clear of where TFLite Micro's own sums would wrap.
-        bias = self.pick(*[np.clip(bias, -1e9, 1e9).astype(np.int32)] * 5, None)
+        bias = self.pick(*[np.clip(bias, -1e9, 1e9).astype(np.int32 if self.dtype == "int8" else np.int64)] * 5, None)
         return weights, self.pick(scales, scales, float(np.median(scales))), bias, out
 
     def window(self, x, dilated):
@@ -89,14 +98,18 @@ class RandomModel(ModelWriter):
         )
         return self.dense(x, *self.parameters(x, (self.pick(*CHANNELS), depth), 0), self.pick(*ACTIVATIONS))
 
-    def random_add(self, x):
+    def partner(self, x):
+        """A tensor that broadcasts with this one."""
         shape = self.pick(x.shape, tuple(self.pick(1, size) for size in x.shape), x.shape[-1:])
-        earlier = [layer[2] for layer in self.layers if layer[2].shape == x.shape]
+        earlier = [layer[2] for layer in self.layers if isinstance(layer[2], Tensor)]
+        earlier = [y for y in earlier if (y.shape, y.dtype) == (x.shape, x.dtype)]
         source = self.pick("input", "constant", "earlier", "earlier")
         if source == "constant":
-            y = Tensor(shape, self.scale(), self.zero_point(), self.rng.integers(-128, 128, shape))
-        else:
-            y = self.random_input(shape) if source == "input" else self.pick(x, *earlier)
+            return Tensor(shape, self.scale(), self.zero_point(), self.codes(shape), self.dtype)
+        return self.random_input(shape) if source == "input" else self.pick(x, *earlier)
+
+    def random_add(self, x):
+        y = self.partner(x)
         out = max(x.scale, y.scale) * self.pick(1, 2, self.rng.uniform(0.2, 3)), self.zero_point()
         return self.add(*self.pick((x, y), (y, x)), out, self.pick(*ACTIVATIONS))
 

@@ -2,13 +2,17 @@
 
 import numpy as np
 import pytest
+import tflite
 from tflite_writer import ModelWriter
 from typer.testing import CliRunner
 
 import surebit
 from surebit.cli.main import app
 from surebit.numerics.contracts import CONTRACTS
+from surebit.numerics.quantization import limits_of
 from surebit.ops.graph import nodes
+from surebit.ops.interface import ports
+from surebit.ops.reference import run_reference
 from surebit.options import DEFAULTS
 from surebit.run.execute import execute
 from surebit.run.machines import machine_for
@@ -23,7 +27,13 @@ def cli(*args):
 
 def noise(tensors, seed=0):
     rng = np.random.default_rng(seed)
-    return [rng.integers(-128, 128, tensor.shape, np.int8) for tensor in tensors]
+
+    def values(tensor):
+        if tensor.dtype == "float32":
+            return rng.normal(0, 4, tensor.shape).astype(np.float32)
+        return rng.integers(*limits_of(tensor.dtype), tensor.shape, tensor.dtype, endpoint=True)
+
+    return list(map(values, tensors))
 
 
 def tflite_micro_tensors(path, inputs):
@@ -70,3 +80,24 @@ def one_dense(path, weights, bias=None, zero_point=-128, ratio=1 / 512, out_zero
     x = model.input((1, weights.shape[1]), 1.0, zero_point)
     model.dense(x, weights, ratio, bias, (1.0, out_zero_point), activation)
     return model.save(path)
+
+
+def assert_equals_tflite_micro(path, runs=1):
+    """The reference against TFLite Micro: every layer and output, over a sequence of runs."""
+    runtime = pytest.importorskip("tflite_micro").runtime
+    config = runtime.InterpreterConfig.kPreserveAllTensors
+    interpreter = runtime.Interpreter.from_file(str(path), arena_size=1 << 25, intrepreter_config=config)
+    main, state = surebit.from_tflite(path)["main"], None
+    graph = tflite.Model.GetRootAs(path.read_bytes()).Subgraphs(0)
+    for run in range(runs):
+        inputs = noise(ports(main, "inputs"), run)
+        for index, values in enumerate(inputs):
+            interpreter.set_input(values, index)
+        interpreter.invoke()
+        trace = run_reference(main, inputs, state)
+        tensors = [(f"layer {i}", graph.Operators(i).Outputs(0), ours) for i, ours in trace.layers.items()]
+        tensors += [(f"output {i}", graph.Outputs(i), ours) for i, ours in enumerate(trace.outputs)]
+        for name, index, ours in tensors:
+            theirs, tolerance = interpreter.GetTensor(index, 0)["tensor_data"], 1e-6 * (ours.dtype.kind == "f")
+            np.testing.assert_allclose(ours.ravel(), theirs.ravel(), tolerance, tolerance, err_msg=f"{name}, run {run}")
+        state = trace.state

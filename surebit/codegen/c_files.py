@@ -6,21 +6,21 @@ import textwrap
 from dataclasses import dataclass
 from importlib.metadata import version
 
-import jinja2
-import numpy as np
 from numpy.typing import NDArray
 from tvm import IRModule
 
 from ..errors import SurebitError
 from ..numerics.bounds import bits_needed
-from ..ops.interface import Port, ports
+from ..ops.interface import Port, initial_state, ports
 from ..options import DEFAULTS, Options
 from ..output_folder import BANNER
 from ..targets import get_target
-from .c_functions import CFunctions
+from ..templating import templates_of
+from .c_functions import ARENA_VIEWS, CFunctions
 from .c_helpers import helper_definitions
-from .c_printer import INDENT, literal
+from .c_printer import INDENT, c_type, literal
 from .program import ARENA, TARGET, LayerInfo, Program
+from .tir import element_type, scratch_of
 
 _MAX_ARENA_BYTES = 2**31 - 1
 
@@ -30,6 +30,7 @@ class CModel:
     """A model as C. `files` maps each file's name to its text.
 
     The C's own loops take some flash beyond `constant_bytes` and `assembly_bytes`, and a run takes some stack.
+    `state_bytes` of the arena last from one run to the next.
     """
 
     name: str
@@ -42,6 +43,7 @@ class CModel:
     arena_bytes: int
     constant_bytes: int
     assembly_bytes: int
+    state_bytes: int
 
 
 def check_name(name: str) -> None:
@@ -55,26 +57,37 @@ def _comment(text: str) -> str:
 
 
 def _initializer(values: NDArray) -> str:
-    per_line = {1: 20, 4: 9}.get(values.itemsize, 4)
+    per_line = {1: 20, 2: 14, 4: 9}.get(values.itemsize, 4)
     texts = [literal(value, values.dtype.name) for value in values.tolist()]
     return "\n".join(f"{INDENT}{', '.join(texts[at : at + per_line])}," for at in range(0, len(texts), per_line))
 
 
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("surebit.codegen"),
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    keep_trailing_newline=True,
-)
+_TEMPLATES = templates_of("surebit.codegen")
 _TEMPLATES.filters |= {
     "comment": _comment,
     "initializer": _initializer,
     "body": lambda lines: textwrap.indent("\n".join(lines), INDENT),
-    "float32": lambda value: f"{np.format_float_scientific(np.float32(value), trim='0')}f",
+    "float32": lambda value: literal(value, "float32"),
+    "c_type": c_type,
     "section": lambda name: f' __attribute__((section("{name}")))' if name else "",
     "bits": lambda ends: bits_needed(*ends),
 }
+
+
+def _reset(functions: CFunctions, number: int, piece: int, values: NDArray) -> str:
+    """A statement that gives one state its first value."""
+    view, size = ARENA_VIEWS[values.dtype.name]
+    value = literal(values.flat[0].item(), values.dtype.name)
+    if values.min() != values.max():
+        functions.constants[f"first_state{number}"], value = values.ravel(), f"first_state{number}[i]"
+    return (
+        f"for (int32_t i = 0; i < {values.size}; i++) arena->{view}[{functions.offsets[piece] // size} + i] = {value};"
+    )
+
+
+def _arena_types(program: Program, model: CModel) -> set[str]:
+    scratch = (element_type(buffer) for step in program.steps for buffer in scratch_of(step.kernel))
+    return {*scratch, *(layer.dtype for layer in model.layers), *(port.dtype for port in model.inputs)}
 
 
 def emit_c(module: IRModule, name: str, options: Options = DEFAULTS) -> CModel:
@@ -88,6 +101,7 @@ def emit_c(module: IRModule, name: str, options: Options = DEFAULTS) -> CModel:
         raise SurebitError(f"the model needs {arena['size']:,} bytes of RAM; the limit is {_MAX_ARENA_BYTES:,}")
     functions = CFunctions(module, list(arena["offsets"]))
     layers = [functions.layer(step) for step in program.steps]
+    state = [_reset(functions, i, program.state[i], values) for i, values in enumerate(initial_state(main))]
     prefix = "static inline __attribute__((unused))" if target.instruction_set else "static inline"
     model = CModel(
         name=name,
@@ -100,7 +114,9 @@ def emit_c(module: IRModule, name: str, options: Options = DEFAULTS) -> CModel:
         arena_bytes=arena["size"],
         constant_bytes=sum(values.nbytes for values in functions.constants.values()),
         assembly_bytes=sum(routine.assembly_bytes for layer in layers for routine in layer.routines),
+        state_bytes=sum(program.sizes[piece] for piece in program.state),
     )
+    arena_types = _arena_types(program, model)
     context = {
         "banner": f"{BANNER} {version('surebit')} for the target {target.name}. Edits will be overwritten.",
         "model": model,
@@ -113,6 +129,10 @@ def emit_c(module: IRModule, name: str, options: Options = DEFAULTS) -> CModel:
         "constants": functions.constants,
         "helpers": helper_definitions(functions.helpers, prefix),
         "layers": layers,
+        "state": state,
+        "math": [helper for helper in functions.helpers if helper in ("expf", "logf")],
+        "arena_types": arena_types,
+        "needs_barriers": len(arena_types - {"int8", "uint8"}) > 1,
     }
     for suffix in (".h", ".c", "_constants.h"):
         model.files[name + suffix] = _TEMPLATES.get_template(f"model{suffix}.jinja").render(context)

@@ -1,82 +1,204 @@
 """Recognizes the run of Relax operators that makes one layer, and hands it to its kernel builder."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
-import numpy as np
 from tvm import relax
 
 from .. import ops
 from ..errors import SurebitError
-from ..numerics.rounding import Requantization
-from ..ops.graph import Node
+from ..numerics.layout import Layout
+from ..ops.graph import Node, results
+from ..ops.interface import state_results
 from ..ops.layer_view import Layers, LayerView
-from ..ops.operator import dtype_of
+from ..ops.operator import bytes_of, dtype_of, item_bytes, shape_of
 from ..ops.ranges import Ranges
-from .kernels.add import Term, add_kernel
-from .kernels.clamp import clamp_kernel
+from .conv_layers import conv_layer_kernel
+from .formulas import FormulaReader
+from .kernels.batch_matmul import MatrixPair, batch_matmul_kernel
+from .kernels.bilinear import Resampling, bilinear_kernel
+from .kernels.copy import copy_kernel, take_kernel
+from .kernels.elementwise import elementwise_kernel
+from .kernels.floats import dequantize_kernel, float_softmax_kernel, quantize_kernel
+from .kernels.formula import Head
 from .kernels.kernel import Kernel, Tuning
 from .kernels.pool import PoolLayer, pool_kernel
+from .kernels.reduce import Reduced, reduce_kernel
+from .kernels.scan import Body, Call, scan_kernel
 from .kernels.softmax import softmax_kernel
-from .kernels.weighted import WeightedLayer
-from .kernels.weighted_kernel import weighted_kernel
+from .kernels.strided import Source, SourcedKernel
+from .program import ALIGNMENT
 
 
 @dataclass(frozen=True, eq=False)
 class Lowered:
+    """`homes` gives the byte in the output at which an input is to be computed, so that it needs no copy."""
+
+    layer: LayerView
     kernel: Kernel
     inputs: list[relax.Expr]
+    homes: dict[int, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Alias:
+    """A tensor that is a run of another's elements, from `offset` on."""
+
+    base: relax.Expr
+    offset: int
 
 
 class LayerLowering:
-    def __init__(self, layers: Layers, ranges: Ranges, tuning: Tuning) -> None:
-        self._layers, self._ranges, self._tuning = layers, ranges, tuning
+    """Only with `in_arena` may one tensor be a part of another."""
 
-    def lower(self, layer: LayerView) -> Lowered:
-        head, contract = layer.head, layer.requantization
-        match head.operator, layer.last.operator:
-            case ops.Conv2D() as conv, _ if contract:
-                return self._conv(head, conv, contract)
-            case ops.Add(), _ if contract:
-                return self._add(head, contract)
-            case ops.Pool2D() as pool, ops.Clamp() as clamp if not contract:
-                return self._pool(head, pool, clamp)
-            case ops.Softmax(step), _ if not contract:
-                *rows, depth = self._ranges[head.var].shape
-                return Lowered(softmax_kernel(math.prod(rows), depth, step), head.args)
-            case ops.Clamp(_, low, high), _ if not contract and dtype_of(head.args[0]) == "int8":
-                return Lowered(clamp_kernel(math.prod(self._ranges[head.var].shape), low, high), head.args)
-        raise SurebitError(f"no kernel fits the layer that ends in {layer.last.var.name}")
+    def __init__(self, function: relax.Function, tuning: Tuning, in_arena: bool = True) -> None:
+        self.ranges, self._layers = Ranges(function), Layers(function)
+        self._function, self._tuning, self._in_arena = function, tuning, in_arena
+        self._placed = set(state_results(function))
 
-    def _conv(self, head: Node, conv: ops.Conv2D, contract: Requantization) -> Lowered:
-        layer = WeightedLayer.of(conv, self._ranges.operands(head), contract)
-        return Lowered(weighted_kernel(layer, self._tuning), head.args[:1])
+    def lower(self) -> dict[relax.Var, Lowered | Alias]:
+        """What becomes of each tensor that is needed, in order. One that kernels only read through is not."""
+        layers = {layer.last.var: layer for layer in self._layers}
+        needed, lowered = set(results(self._function)), {}
+        for var, node in reversed(self._layers.nodes.items()):
+            if node.operator is None:
+                needed.update(relax.analysis.all_vars(node.value))
+            elif var in needed:
+                if not (var in layers or self._alias(var)):
+                    raise SurebitError(f"{var.name} is not the end of a layer that surebit knows")
+                lowered[var] = result = self._alias(var) or self._layer(layers[var])
+                needed.update([result.base] if isinstance(result, Alias) else result.inputs)
+        return dict(reversed(lowered.items()))
 
-    def _add(self, head: Node, contract: Requantization) -> Lowered:
-        terms, inputs = [], []
-        for arg in head.args:
-            widen, rescale = self._layers.rescaled(arg)
-            if (
-                not (widen and rescale.steps and isinstance(widen.operator, ops.Widen))
-                or widen.operator.shift > 20
-                or rescale.ratio.max() > 0.5
-                or np.ptp(rescale.ratio)
-                or np.ptp(contract.rescale.ratio)
-            ):
-                raise SurebitError(f"no kernel fits {head.var.name}: it is not an addition as TFLite defines it")
-            codes = self._ranges[widen.args[0]]
-            terms.append(
-                Term(codes.shape, codes.bounds.extremes, widen.operator.zero_point, widen.operator.shift, rescale[:1])
-            )
-            inputs.append(widen.args[0])
-        return Lowered(add_kernel(terms, contract[:1], self._tuning), inputs)
+    def _alias(self, tensor: relax.Expr) -> Alias | None:
+        base, layout = self._layers.strided(tensor)
+        if base.same_as(tensor):
+            return None
+        aligned = layout.offset * item_bytes(tensor) % ALIGNMENT == 0 if self._in_arena else not layout.offset
+        if layout.is_dense and aligned:
+            return Alias(base, layout.offset)
+        node = self._layers.nodes[tensor]
+        return Alias(node.args[0], 0) if isinstance(node.operator, ops.Reshape) else None
 
-    def _pool(self, head: Node, pool: ops.Pool2D, clamp: ops.Clamp) -> Lowered:
-        (x,) = self._ranges.operands(head)
+    def _layer(self, layer: LayerView) -> Lowered:
+        head, last, shape = layer.head, layer.last, shape_of(layer.last.var)
+        rows = (math.prod(shape[:-1]), *shape[-1:])
+        match head.operator, last.operator:
+            case ops.Conv2D(), _:
+                return Lowered(layer, conv_layer_kernel(layer, self.ranges, self._tuning), head.args[:1])
+            case ops.Pool2D() as pool, ops.Clamp(zero_point=0) as clamp if not layer.requantization:
+                return Lowered(layer, self._pool(head, pool, clamp), head.args)
+            case _, ops.Softmax(step):
+                return Lowered(layer, softmax_kernel(rows[0], rows[1], step), last.args)
+            case _, ops.FloatSoftmax() as softmax:
+                return Lowered(layer, float_softmax_kernel(rows[0], rows[1], softmax), last.args)
+            case _, ops.Assemble() as assemble:
+                return self._assemble(layer, assemble)
+        return Lowered(layer, *self._strided(last))
+
+    def _strided(self, last: Node) -> SourcedKernel:
+        """The layers whose kernels read through views."""
+        if isinstance(last.operator, ops.Clamp):
+            return self._formula(last, last.operator)
+        reader, whole = FormulaReader(self._layers, self.ranges), Layout.dense(shape_of(last.var))
+        x, *others = map(reader.source, last.args)
+        match last.operator:
+            case ops.View():
+                return copy_kernel([(reader.source(last.var), whole)], whole.size, self._tuning)
+            case ops.Pad(before, _, value):
+                inside = whole.sliced(before, [1] * len(before), x.layout.shape)
+                borders = list(_borders(whole, before, inside.shape))
+                return copy_kernel([(x, inside)], whole.size, self._tuning, borders, value)
+            case ops.Take(axis):
+                return take_kernel(x, others[0], axis, self._tuning)
+            case ops.Quantize() as quantize:
+                return quantize_kernel(x, quantize)
+            case ops.Dequantize() as dequantize:
+                return dequantize_kernel(x, dequantize)
+            case ops.Scan() as scan:
+                return scan_kernel([x, *others], self._body(scan.body), scan.dtype, self._tuning)
+        raise _no_kernel(last)
+
+    def _formula(self, last: Node, clamp: ops.Clamp) -> SourcedKernel:
+        """An elementwise formula, around at most one operator that gathers many elements for each of its own."""
+        found: list[tuple[Reduced | MatrixPair | Resampling, Head]] = []
+
+        def head(node: Node) -> Head:
+            work: Reduced | MatrixPair | Resampling
+            match node.operator:
+                case ops.Reduction() as reduction:
+                    work = Reduced(reduction, reader.formula(node.args[0]), shape_of(node.args[0]))
+                case ops.MatMul() as matmul:
+                    work = MatrixPair(matmul, *map(reader.source, node.args))
+                case ops.Bilinear(fraction_bits):
+                    work = Resampling(fraction_bits, *map(reader.source, node.args))
+                case _:
+                    raise _no_kernel(last)
+            if found or shape_of(node.var) != shape_of(last.var):
+                raise _no_kernel(last)
+            found.append((work, Head(work.bounds)))
+            return found[0][1]
+
+        reader = FormulaReader(self._layers, self.ranges, head)
+        finish = reader.term(last)
+        match found:
+            case [(Reduced() as reduced, total)]:
+                return reduce_kernel(reduced, total, finish, clamp.dtype, self._tuning)
+            case [(MatrixPair() as pair, total)]:
+                return batch_matmul_kernel(pair, total, finish, clamp.dtype, self._tuning)
+            case [(Resampling() as resampling, total)]:
+                return bilinear_kernel(resampling, total, finish, clamp.dtype)
+        return elementwise_kernel(finish, clamp, shape_of(last.var), self._tuning)
+
+    def _assemble(self, layer: LayerView, assemble: ops.Assemble) -> Lowered:
+        """A part that is one run of the result is computed right there, unless it has another place already."""
+        result, whole = layer.last.var, Layout.dense(assemble.shape)
+        reader, homes = FormulaReader(self._layers, self.ranges), {}
+        parts: list[tuple[Source, Layout | None]] = []
+        shares = self._in_arena and result not in state_results(self._function)
+        for starts, source in zip(assemble.starts, map(reader.source, layer.last.args), strict=True):
+            place = whole.sliced(starts, assemble.steps, source.layout.shape)
+            start, stop = (at * source.itemsize for at in (place.offset, place.offset + place.size))
+            aligned = start % ALIGNMENT == 0 and (stop % ALIGNMENT == 0 or stop == bytes_of(result))
+            is_whole = source.layout.is_dense and source.layout.size == source.size
+            is_free = source.tensor in self._layers.nodes and source.tensor not in self._placed
+            if at_home := shares and place.is_dense and aligned and is_whole and is_free:
+                self._placed.add(source.tensor)
+                homes[sum(earlier.values is None for earlier, _ in parts)] = start
+            parts.append((source, None if at_home else place))
+        return Lowered(layer, *copy_kernel(parts, whole.size, self._tuning), homes)
+
+    def _body(self, function: relax.Function) -> Body:
+        lowered = LayerLowering(function, self._tuning, in_arena=False).lower()
+
+        def stored(tensor: relax.Expr) -> relax.Expr:
+            alias = lowered.get(tensor)
+            return stored(alias.base) if isinstance(alias, Alias) else tensor
+
+        layers = ((var, layer) for var, layer in lowered.items() if isinstance(layer, Lowered))
+        calls = [Call(layer.kernel, list(map(stored, layer.inputs)), var) for var, layer in layers]
+        return Body(list(function.params), calls, list(map(stored, results(function))))
+
+    def _pool(self, head: Node, pool: ops.Pool2D, clamp: ops.Clamp) -> Kernel:
+        (x,) = self.ranges.operands(head)
         window, (low, high) = pool.window(x.shape), x.bounds.extremes
-        bits = pool.bits if isinstance(pool, ops.AveragePool2D) else 32
-        acting = None if clamp.low <= low and high <= clamp.high else (clamp.low, clamp.high)
-        layer = PoolLayer(
-            x.shape[0], window.rows, window.columns, x.shape[3], isinstance(pool, ops.AveragePool2D), bits, acting
-        )
-        return Lowered(pool_kernel(layer, self._tuning), head.args)
+        averages, bits = isinstance(pool, ops.AveragePool2D), pool.bits if isinstance(pool, ops.AveragePool2D) else 32
+        if clamp.dtype != dtype_of(head.var):
+            raise _no_kernel(head)
+        acting = None if clamp.low <= low and high <= clamp.high else clamp
+        layer = PoolLayer(x.shape[0], window.rows, window.columns, x.shape[3], averages, bits, acting, clamp.dtype)
+        return pool_kernel(layer, self._tuning)
+
+
+def _no_kernel(node: Node) -> SurebitError:
+    return SurebitError(f"no kernel fits the layer of {node.var.name}")
+
+
+def _borders(whole: Layout, before: tuple[int, ...], inside: tuple[int, ...]) -> Iterator[Layout]:
+    """Boxes that cover all that lies around a box."""
+    for axis, size in enumerate(whole.shape):
+        for start, stop in ((0, before[axis]), (before[axis] + inside[axis], size)):
+            if start < stop:
+                starts = (*before[:axis], start, *[0] * (len(before) - axis - 1))
+                yield whole.sliced(starts, [1] * len(before), (*inside[:axis], stop - start, *whole.shape[axis + 1 :]))

@@ -1,6 +1,5 @@
 """A lowered module as a list of kernel calls on numbered pieces of memory."""
 
-import math
 from dataclasses import dataclass
 
 from numpy.typing import NDArray
@@ -8,22 +7,29 @@ from tvm import IRModule, ir, relax, tirx
 
 from .. import ops
 from ..errors import SurebitError
-from ..ops.graph import nodes, results
-from ..ops.operator import plain, shape_of
+from ..ops.graph import nodes
+from ..ops.interface import input_params, output_results, state_params, state_results
+from ..ops.operator import bytes_of, item_bytes, plain
 from .tir import buffer_bytes, scratch_of
 
 # Attributes: of a kernel, what `LayerInfo` holds and its `Kernel.leads`; of `main`, the target's name and the arena.
 LAYER, LEADS, TARGET, ARENA = "surebit.layer", "surebit.leads", "surebit.target", "surebit.arena"
 # Of a kernel: the least and the greatest value of each of the layer's inputs.
 INPUT_RANGES = "surebit.input_ranges"
+# Of a kernel: pairs of an input's number and the byte of the output at which that input has to lie.
+HOMES = "surebit.homes"
+# Tuned kernels read whole words, so each piece of memory starts on one.
+ALIGNMENT = 4
 
 
 @dataclass(frozen=True)
 class LayerInfo:
     """One compiled layer. `index` counts the source model's operators; `shape` is its output's there.
 
+    An operator that takes several layers has its first output in `part` 0, and the others in further parts.
     `channels` are those that it keeps, if it lost any to pruning. `macs` counts the multiply-accumulates left.
     `accumulator` is the proven range of its sums and `accumulator_bits` their width, if the layer forms any.
+    Runs of `block_terms` terms may first be summed in the narrower `block_bits`.
     """
 
     index: int
@@ -33,11 +39,16 @@ class LayerInfo:
     channels: tuple[int, ...] | None = None
     accumulator: tuple[int, int] | None = None
     accumulator_bits: int | None = None
+    block_bits: int | None = None
+    block_terms: int | None = None
+    dtype: str = "int8"
+    part: int = 0
 
     @property
     def label(self) -> str:
         """Starts the layer's names in C. The clamp of input `i` has the index `-1 - i`."""
-        return f"layer{self.index}" if self.index >= 0 else f"input{-1 - self.index}"
+        whole = f"layer{self.index}" if self.index >= 0 else f"input{-1 - self.index}"
+        return f"{whole}_{self.part}" if self.part else whole
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,33 +72,74 @@ class Step:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """`sizes` gives the bytes of each piece of memory. A reshape shares its operand's."""
+    """`sizes` gives the bytes of each piece of memory. A reshape shares its operand's.
+
+    The `state` pieces last from run to run. `parents` gives the piece that another lies in, and at which byte.
+    """
 
     sizes: list[int]
     inputs: list[int]
     outputs: list[int]
     steps: list[Step]
+    state: list[int]
+    parents: dict[int, tuple[int, int]]
+
+    def place(self, piece: int) -> tuple[int, int]:
+        """The outermost piece that this one lies in, or itself, and at which byte."""
+        offset = 0
+        while piece in self.parents:
+            piece, offset = self.parents[piece][0], offset + self.parents[piece][1]
+        return piece, offset
+
+    def reads(self, step: Step) -> list[int]:
+        """The outermost pieces of the step's inputs."""
+        return [self.place(arg)[0] for arg in step.args if isinstance(arg, int)]
 
     @staticmethod
     def of(module: IRModule) -> "Program":
-        main, sizes, steps = module["main"], [], []
+        main, sizes, steps, parents = module["main"], [], [], {}
 
         def allocate(size: int) -> int:
             sizes.append(size)
             return len(sizes) - 1
 
-        memory = {param: allocate(math.prod(shape_of(param))) for param in main.params}
+        memory = {param: allocate(bytes_of(param)) for param in main.params}
         for node in nodes(main):
             if isinstance(node.operator, ops.Reshape):
                 memory[node.var] = memory[node.args[0]]
+            elif isinstance(node.operator, ops.Slice) and node.operator.steps == (1,):
+                memory[node.var] = allocate(bytes_of(node.var))
+                parents[memory[node.var]] = memory[node.args[0]], node.operator.starts[0] * item_bytes(node.var)
             elif isinstance(node.value, relax.Call) and node.value.op.same_as(ir.Op.get("relax.call_tir")):
-                callee, operands = node.args[:2]
-                args = [memory[arg] if arg in memory else arg.value.numpy() for arg in operands.fields]
-                memory[node.var] = allocate(math.prod(shape_of(node.var)))
-                scratch = [allocate(buffer_bytes(buffer)) for buffer in scratch_of(module[callee])]
-                steps.append(Step(callee.name_hint, module[callee], args, memory[node.var], scratch))
+                kernel, operands = module[node.args[0]], node.args[1].fields
+                args = [memory[arg] if arg in memory else arg.value.numpy() for arg in operands]
+                memory[node.var] = output = allocate(bytes_of(node.var))
+                parents |= {memory[operands[i]]: (output, offset) for i, offset in kernel.attrs.get(HOMES, ())}
+                scratch = [allocate(buffer_bytes(buffer)) for buffer in scratch_of(kernel)]
+                steps.append(Step(node.args[0].name_hint, kernel, args, output, scratch))
             elif not isinstance(node.value, relax.Tuple):
                 raise SurebitError(
                     f"{node.var.name} has no kernel: LowerToKernels has to run first, on surebit operators"
                 )
-        return Program(sizes, [memory[param] for param in main.params], [memory[var] for var in results(main)], steps)
+        inputs, outputs, state, following = (
+            [memory[var] for var in side(main)] for side in (input_params, output_results, state_params, state_results)
+        )
+        program = Program(sizes, inputs, outputs, steps, state, parents)
+        program._write_state_in_place({new: old for old, new in zip(state, following, strict=True) if new != old})
+        return program
+
+    def _write_state_in_place(self, replaces: dict[int, int]) -> None:
+        """The step that gives a state's next value waits for the last step that reads the old one."""
+        writers = [step for step in self.steps if step.output in replaces]
+        read = {piece for step in self.steps for piece in self.reads(step)}
+        shown = {self.place(piece)[0] for piece in self.outputs}
+        early = {piece for step in writers for piece in self.reads(step)} | shown
+        if len(writers) < len(replaces) or early & set(replaces.values()) or (read | shown) & set(replaces):
+            raise SurebitError(
+                "each state's next value must be a copy that nothing reads, of a tensor that is no state"
+            )
+        for step in writers:
+            readers = [time for time, other in enumerate(self.steps) if replaces[step.output] in self.reads(other)]
+            time = self.steps.index(step)
+            self.steps.insert(max([time, *readers]), self.steps.pop(time))
+        self.parents.update({new: (old, 0) for new, old in replaces.items()})

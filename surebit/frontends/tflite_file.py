@@ -2,7 +2,7 @@
 
 import math
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,17 +10,24 @@ import tflite
 from numpy.typing import NDArray
 
 from ..errors import SurebitError
+from .function_builder import MAX_ELEMENTS
 
 MAX_OPERATORS = 10_000
 MAX_TENSORS = 100_000
-MAX_ELEMENTS = 2**26
+MAX_INITIALIZERS = 4
 MAX_RANK = 6
 NO_TENSOR = -1
+# Enough of a shape to see that it is too long.
+_READ_AXES = 64
 
 _OPTIONS = (
-    *("Beta", "DilationHFactor", "DilationWFactor", "FilterHeight", "FilterWidth"),
-    *("FusedActivationFunction", "Padding", "StrideH", "StrideW", "WeightsFormat"),
+    *("AdjX", "AdjY", "AlignCorners", "Alpha", "Axis", "BatchDims", "BeginMask", "Beta", "BlockSize", "CellClip"),
+    *("Container", "DilationHFactor", "DilationWFactor", "EllipsisMask", "EndMask", "FilterHeight", "FilterWidth"),
+    *("FusedActivationFunction", "HalfPixelCenters", "InitSubgraphIndex", "KeepDims", "KeepNumDims", "Mode"),
+    *("NewAxisMask", "Offset", "Padding", "QuantizedBiasType", "Rank", "SharedName", "ShrinkAxisMask", "StrideH"),
+    *("StrideW", "TimeMajor", "WeightsFormat"),
 )
+_LIST_OPTIONS = "NewShape", "SqueezeDims"
 
 
 def _names(enumeration: type) -> dict[int, str]:
@@ -64,7 +71,7 @@ class FileTensor:
         if self.sparse or not self.data.size:
             raise SurebitError(f"{self} must be a constant that is stored densely in the file")
         count = math.prod(shape)
-        needed = (count * int(self.dtype.removeprefix("int")) + 7) // 8
+        needed = (count * (4 if self.dtype == "int4" else 8 * np.dtype(self.dtype).itemsize) + 7) // 8
         if self.data.size != needed:
             raise SurebitError(f"{self} holds {self.data.size:,} bytes, but its shape {shape} needs {needed:,}")
         if self.dtype == "int4":
@@ -86,6 +93,8 @@ class FileModel:
     inputs: list[FileTensor]
     outputs: list[FileTensor]
     operators: list[FileOperator]
+    # The operators of the graphs that CALL_ONCE runs, by the graph's index.
+    initializers: dict[int, list[FileOperator]]
 
 
 def read_model(data: bytes) -> FileModel:
@@ -96,7 +105,12 @@ def read_model(data: bytes) -> FileModel:
     if not tflite.Model.ModelBufferHasIdentifier(data, 0):
         raise SurebitError("the file is not a TFLite model: it lacks the TFL3 identifier")
     try:
-        return _read_main_graph(tflite.Model.GetRootAs(data, 0), data)
+        model = tflite.Model.GetRootAs(data, 0)
+        main = _read_graph(model, 0, data)
+        called = {each.options.get("InitSubgraphIndex", 0) for each in main.operators if each.kind == "CALL_ONCE"}
+        if len(called) > MAX_INITIALIZERS:
+            raise SurebitError(f"the model calls {len(called):,} graphs once; the limit is {MAX_INITIALIZERS}")
+        return replace(main, initializers={index: _read_graph(model, index, data).operators for index in called})
     except (struct.error, LookupError, TypeError, ValueError) as error:
         raise SurebitError("the TFLite file is damaged or cut short; copy or export it again") from error
 
@@ -116,8 +130,8 @@ def _within(index: int, length: int) -> int:
     return index
 
 
-def _read_main_graph(model: tflite.Model, data: bytes) -> FileModel:
-    graph = model.Subgraphs(_within(0, model.SubgraphsLength()))
+def _read_graph(model: tflite.Model, index: int, data: bytes) -> FileModel:
+    graph = model.Subgraphs(_within(index, model.SubgraphsLength()))
     counts = ("operators", graph.OperatorsLength(), MAX_OPERATORS), ("tensors", graph.TensorsLength(), MAX_TENSORS)
     for what, count, limit in counts:
         if count > limit:
@@ -136,16 +150,17 @@ def _read_main_graph(model: tflite.Model, data: bytes) -> FileModel:
         )
         for operator in map(graph.Operators, range(graph.OperatorsLength()))
     ]
-    return FileModel(listed(graph, "Inputs"), listed(graph, "Outputs"), operators)
+    return FileModel(listed(graph, "Inputs"), listed(graph, "Outputs"), operators, {})
 
 
 def _read_tensor(model: tflite.Model, tensor: tflite.Tensor, data: bytes) -> FileTensor:
     buffer, quantization = model.Buffers(_within(tensor.Buffer(), model.BuffersLength())), tensor.Quantization()
     # The converter may put a buffer after the flatbuffer, and then gives its place as an offset above 1.
     outside = buffer.Offset() > 1
+    shape = tuple(_vector(tensor, "Shape", np.int32)[:_READ_AXES].tolist())
     return FileTensor(
         name=_text(tensor.Name()),
-        shape=tuple(_vector(tensor, "Shape", np.int32).tolist()),
+        shape=(1, *shape[1:]) if shape[:1] == (-1,) else shape,
         dtype=_TYPE_NAMES.get(tensor.Type(), f"of type {tensor.Type()}").lower(),
         scales=_vector(quantization, "Scale", np.float32),
         zero_points=_vector(quantization, "ZeroPoint", np.int64),
@@ -173,4 +188,7 @@ def _read_options(operator: tflite.Operator) -> dict[str, Any]:
         return {}
     options = kind()
     options.Init(table.Bytes, table.Pos)
-    return {name: getattr(options, name)() for name in _OPTIONS if hasattr(options, name)}
+    lists = {
+        name: _vector(options, name, np.int32)[:_READ_AXES].tolist() for name in _LIST_OPTIONS if hasattr(options, name)
+    }
+    return lists | {name: getattr(options, name)() for name in _OPTIONS if hasattr(options, name)}

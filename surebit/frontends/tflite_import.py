@@ -1,83 +1,133 @@
-"""Builds the Relax module of a TFLite model."""
+"""Builds the Relax function of a TFLite model."""
 
-import hashlib
+import math
 from collections import defaultdict
-from os import PathLike
-from pathlib import Path
+from collections.abc import Sequence
 
-from tvm import IRModule, relax
+from tvm import relax
 
 from ..errors import SurebitError
-from ..ops.interface import SOURCE_DIGEST, SOURCE_OPERATORS, Port, with_ports
-from ..ops.operator import shape_of
-from .tflite_file import FileModel, FileTensor, read_model
-from .tflite_layer import Layer, quantization_of
-from .tflite_operators import CONVERTERS
+from ..numerics.contracts import TFLITE_MICRO
+from ..ops.graph import constant
+from ..ops.interface import SOURCE_OPERATORS, Port
+from ..ops.operator import Shape, dtype_of, shape_of
+from ..options import DEFAULTS, Options
+from . import tflite_binary, tflite_movement, tflite_reductions, tflite_state, tflite_unary, tflite_weighted
+from .function_builder import MAX_ELEMENTS, FunctionBuilder
+from .tflite_file import FileModel, FileOperator, FileTensor, read_model
+from .tflite_layer import CONVERT, TENSOR_TYPES, Graph, Layer, quantization_of
+from .tflite_rules import RULES, converts, operator_table
 
-MAX_FILE_BYTES = 256 * 2**20
+__all__ = ["import_tflite", "operator_table"]
+
+# Importing a family registers its rules.
+_FAMILIES = tflite_binary, tflite_movement, tflite_reductions, tflite_state, tflite_unary, tflite_weighted
+_ADVICE = {
+    "custom operator 'ethos-u'": "Vela has compiled this file for an NPU; give surebit the model from before that",
+    "custom operator 'TFLite_Detection_PostProcess'": "export the model without its post-processing",
+    "WHILE": "export the model with its loops unrolled, or with a fixed batch so that its LSTM is fused",
+}
 
 
-def from_tflite(path: str | PathLike[str]) -> IRModule:
-    """The model as the function `main`, which takes its inputs and returns a tuple of its outputs."""
-    try:
-        with Path(path).open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-        if len(data) > MAX_FILE_BYTES:
-            raise SurebitError(f"the file is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-        function = _import_model(read_model(data))
-        return IRModule({"main": function.with_attr(SOURCE_DIGEST, hashlib.sha256(data).hexdigest())})
-    except OSError as error:
-        raise SurebitError(f"{path}: cannot read the file: {error.strerror}") from error
-    except SurebitError as error:
-        raise SurebitError(f"{path}: {error}") from error
+def import_tflite(data: bytes, options: Options = DEFAULTS) -> relax.Function:
+    """The function takes the model's inputs and its state, and returns a tuple of its outputs and its next state."""
+    model = read_model(data)
+    _refuse_unsupported_operators(model)
+    if not model.inputs or not model.outputs or len(set(model.inputs)) < len(model.inputs):
+        raise SurebitError("the model needs at least one input and one output, and no input twice")
+    in_file = [tensor.checked_shape() for tensor in model.inputs]
+    shapes = _input_shapes(in_file, options.input_shape) if options.input_shape else in_file
+    graph = Graph(FunctionBuilder(), shapes != in_file, options.rounding in (None, TFLITE_MICRO))
+    for tensor, shape in zip(model.inputs, shapes, strict=True):
+        graph.computed[tensor] = graph.b.input(shape, _port_type(tensor))
+    for number, operators in model.initializers.items():
+        try:
+            _import_layers(operators, Graph(FunctionBuilder(), False, False, {}, {}, graph.variables, True))
+        except SurebitError as error:
+            raise SurebitError(f"graph {number}, which runs once: {error}") from error
+    _import_layers(model.operators, graph)
+    inputs, outputs = ([_port(tensor) for tensor in side] for side in (model.inputs, model.outputs))
+    function = graph.b.finish(inputs, [_result(graph, tensor) for tensor in model.outputs], outputs)
+    return function.with_attr(SOURCE_OPERATORS, [operator.kind for operator in model.operators])
+
+
+@converts(
+    "CALL_ONCE", [], remark="Its graph runs when the model is compiled, and gives the state that a reset restores"
+)
+def _call_once(layer: Layer) -> list[relax.Expr]:
+    if layer.graph.is_initializing:
+        raise SurebitError("only the main graph may call another")
+    return []
 
 
 def _refuse_unsupported_operators(model: FileModel) -> None:
     layers = defaultdict(list)
-    for index, operator in enumerate(model.operators):
-        if operator.kind not in CONVERTERS:
-            layers[operator.kind].append(str(index))
+    for operators in (model.operators, *model.initializers.values()):
+        for index, operator in enumerate(operators):
+            if operator.kind not in RULES:
+                layers[operator.kind].append(str(index))
     if layers:
-        found = "; ".join(f"{kind} (layer{'s' * (len(at) > 1)} {', '.join(at)})" for kind, at in layers.items())
-        raise SurebitError(f"unsupported operators: {found}. surebit compiles {', '.join(CONVERTERS)}")
+        found = "; ".join(f"{kind} (layer{'s' * (len(at) > 1)} {', '.join(at[:20])})" for kind, at in layers.items())
+        general = f"Rebuild those layers from the operators that surebit compiles: {', '.join(sorted(RULES))}"
+        advice = next((_ADVICE[kind] for kind in layers if kind in _ADVICE), general)
+        raise SurebitError(f"unsupported operators: {found}. {advice[0].upper()}{advice[1:]}")
+
+
+def _input_shapes(in_file: list[Shape], given: Sequence[Shape]) -> list[Shape]:
+    if [len(shape) for shape in given] != [len(shape) for shape in in_file]:
+        raise SurebitError(f"the model's inputs have the shapes {in_file}; give one of the same rank for each")
+    if max(map(math.prod, given)) > MAX_ELEMENTS:
+        raise SurebitError(f"an input shape passes the limit of {MAX_ELEMENTS:,} elements")
+    return list(map(tuple, given))
+
+
+def _port_type(tensor: FileTensor) -> str:
+    if tensor.dtype not in TENSOR_TYPES:
+        advice = CONVERT if tensor.dtype.startswith("float") else "cast it before the model is converted"
+        raise SurebitError(f"{tensor} is {tensor.dtype}, not {' or '.join(TENSOR_TYPES)}; {advice}")
+    return tensor.dtype
 
 
 def _port(tensor: FileTensor) -> Port:
+    if _port_type(tensor) == "float32":
+        return Port(tensor.name, tensor.shape, 1.0, 0, tensor.dtype)
     quantization = quantization_of(tensor)
-    return Port(tensor.name, tensor.checked_shape(), quantization.scale, quantization.zero_point)
+    return Port(tensor.name, tensor.shape, quantization.scale, quantization.zero_point, tensor.dtype)
+
+
+def _result(graph: Graph, tensor: FileTensor) -> relax.Expr:
+    if tensor not in graph.computed and not tensor.data.size:
+        raise SurebitError(f"no layer computes the model's output, {tensor}")
+    return graph.computed[tensor] if tensor in graph.computed else constant(tensor.values(*TENSOR_TYPES))
+
+
+def _import_layers(operators: list[FileOperator], graph: Graph) -> None:
+    for index, operator in enumerate(operators):
+        try:
+            _import_layer(Layer(index, operator, graph))
+        except SurebitError as error:
+            raise SurebitError(f"layer {index} ({operator.kind}): {error}") from error
 
 
 def _import_layer(layer: Layer) -> None:
-    try:
-        for tensor in (layer.input(0), layer.output):
-            quantization_of(tensor)
-            tensor.checked_shape()
-        if layer.output in layer.computed:
-            raise SurebitError(f"it writes {layer.output}, which already has a value")
-        result = CONVERTERS[layer.operator.kind](layer)
-        if shape_of(result) != layer.output.shape:
-            raise SurebitError(f"its result has the shape {shape_of(result)}, but the file says {layer.output.shape}")
-    except SurebitError as error:
-        raise SurebitError(f"layer {layer.index} ({layer.operator.kind}): {error}") from error
-    layer.computed[layer.output] = result
-
-
-def _import_model(model: FileModel) -> relax.Function:
-    _refuse_unsupported_operators(model)
-    if not model.inputs or not model.outputs or len(set(model.inputs)) < len(model.inputs):
-        raise SurebitError("the model needs at least one input and one output, and no input twice")
-    params = [relax.Var(f"input{i}", relax.TensorType(x.checked_shape(), "int8")) for i, x in enumerate(model.inputs)]
-    computed: dict[FileTensor, relax.Expr] = dict(zip(model.inputs, params, strict=True))
-    bindings: list[relax.VarBinding] = []
-    for index, operator in enumerate(model.operators):
-        _import_layer(Layer(index, operator, bindings, computed))
-    for tensor in model.outputs:
-        if not isinstance(computed.get(tensor), relax.Var):
-            raise SurebitError(f"no layer computes the model's output, {tensor}")
-    results = relax.BlockBuilder().normalize(relax.Tuple([computed[tensor] for tensor in model.outputs]))
-    outputs = relax.Var("outputs", results.ty)
-    body = relax.SeqExpr([relax.DataflowBlock([*bindings, relax.VarBinding(outputs, results)])], outputs)
-    function = relax.BlockBuilder().normalize(relax.Function(params, body, results.ty))
-    function = with_ports(function.with_attr("global_symbol", "main"), "inputs", [_port(x) for x in model.inputs])
-    function = with_ports(function, "outputs", [_port(tensor) for tensor in model.outputs])
-    return function.with_attr(SOURCE_OPERATORS, [operator.kind for operator in model.operators])
+    graph, rule = layer.graph, RULES[layer.operator.kind]
+    outputs = [tensor for tensor in layer.operator.outputs if tensor.dtype != "resource"]
+    for tensor in outputs:
+        tensor.checked_shape()
+        if tensor in graph.computed:
+            raise SurebitError(f"it writes {tensor}, which already has a value")
+    rule.check(layer)
+    scales = [1.0 if tensor.dtype == "float32" else quantization_of(tensor).scale for tensor in outputs]
+    graph.b.begin_layer(layer.index, layer.operator.kind)
+    converted = rule.convert(layer)
+    results = converted if isinstance(converted, list) else [converted]
+    if len(results) != len(outputs):
+        raise SurebitError(f"it has {len(outputs)} outputs instead of {len(results)}")
+    for tensor, result in zip(outputs, graph.b.end_layer(results, scales), strict=True):
+        shape, is_stretched = shape_of(result), graph.is_resized
+        differs = len(shape) != len(tensor.shape) if is_stretched else shape != tensor.shape
+        if differs or dtype_of(result) != tensor.dtype:
+            raise SurebitError(
+                f"its result is {dtype_of(result)} {shape}, but the file says {tensor.dtype} {tensor.shape}"
+            )
+        graph.computed[tensor] = result

@@ -1,7 +1,8 @@
 """One operator of a TFLite file, with checked access to its tensors and options."""
 
 import math
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,38 +10,40 @@ import tflite
 from numpy.typing import ArrayLike, NDArray
 from tvm import relax
 
-from .. import ops
 from ..errors import SurebitError
-from ..numerics.contracts import TFLITE_MICRO
-from ..numerics.quantization import INT8_MAX, INT8_MIN, Quantization
-from ..numerics.rounding import RATIO_LIMIT
-from ..ops.graph import constant_of
-from ..ops.operator import Shape, channels_of, shape_of
-from .tflite_file import MAX_ELEMENTS, FileOperator, FileTensor
+from ..numerics.quantization import Quantization, limits_of
+from ..ops.graph import constant, constant_of
+from ..ops.operator import Shape, shape_of
+from .function_builder import MAX_ELEMENTS, FunctionBuilder
+from .tflite_file import FileOperator, FileTensor
 
-_ACTIVATION_RANGES = {
+ACTIVATION_RANGES = {
     tflite.ActivationFunctionType.NONE: (-math.inf, math.inf),
     tflite.ActivationFunctionType.RELU: (0, math.inf),
     tflite.ActivationFunctionType.RELU6: (0, 6),
     tflite.ActivationFunctionType.RELU_N1_TO_1: (-1, 1),
 }
+TENSOR_TYPES = "int8", "uint8", "int16", "int32", "float32"
+CONVERT = "convert the model with full-integer quantization"
 
 
 def quantization_of(tensor: FileTensor) -> Quantization:
-    """The one scale and zero point of an activation tensor."""
-    if tensor.dtype != "int8":
-        raise SurebitError(f"{tensor} is {tensor.dtype}; convert the model with full-integer int8 quantization")
+    """The one scale and zero point of a tensor of codes. Plain int32 numbers need none."""
+    if tensor.dtype == "int32" and not tensor.scales.any():
+        return Quantization(1.0, 0, tensor.dtype)
+    if tensor.dtype not in TENSOR_TYPES[:-1]:
+        raise SurebitError(f"{tensor} is {tensor.dtype}; {CONVERT}")
     if tensor.scales.size != 1 or tensor.zero_points.size != 1:
         raise SurebitError(f"{tensor} needs one scale and one zero point, and has {tensor.scales.size} scales")
-    scale, zero_point = float(tensor.scales[0]), int(tensor.zero_points[0])
+    scale, zero_point, (low, high) = float(tensor.scales[0]), int(tensor.zero_points[0]), limits_of(tensor.dtype)
     if not 0 < scale < math.inf:
         raise SurebitError(f"{tensor} has the scale {scale}; a scale must be positive and finite")
-    if not INT8_MIN <= zero_point <= INT8_MAX:
-        raise SurebitError(f"{tensor} has the zero point {zero_point}, which is not an int8 value")
-    return Quantization(scale, zero_point)
+    if not low <= zero_point <= high:
+        raise SurebitError(f"{tensor} has the zero point {zero_point}, which is not an {tensor.dtype} value")
+    return Quantization(scale, zero_point, tensor.dtype)
 
 
-def weight_scales(tensor: FileTensor, axis: int) -> NDArray[np.float32]:
+def weight_scales(tensor: FileTensor, axis: int) -> NDArray[np.float64]:
     """One scale for the whole tensor, or one for each channel along `axis`."""
     scales = tensor.scales
     if scales.size != 1 and (scales.size, tensor.quantized_axis) != (tensor.shape[axis], axis):
@@ -48,16 +51,43 @@ def weight_scales(tensor: FileTensor, axis: int) -> NDArray[np.float32]:
     if (impossible := scales[~(np.isfinite(scales) & (scales >= 0))]).size:
         raise SurebitError(f"{tensor} has the scale {impossible[0]}; a weight scale must be finite and not negative")
     if tensor.zero_points.any():
-        raise SurebitError(f"{tensor} has a zero point other than 0, which TFLite's int8 weights may not have")
-    return scales
+        raise SurebitError(f"{tensor} has a zero point other than 0, which TFLite's weights may not have")
+    return scales.astype(np.float64)
+
+
+@dataclass
+class Variable:
+    """A resource variable. `initial` is set by the graph that runs once; `state` exists from its first use after."""
+
+    initial: NDArray | None = None
+    state: relax.Var | None = None
+    value: relax.Expr | None = None
+
+
+@dataclass
+class Graph:
+    """What the import has made so far."""
+
+    b: FunctionBuilder
+    # Whether an input has another shape than in the file, so that the file's other shapes no longer hold.
+    is_resized: bool
+    # Whether to follow TFLite Micro where it departs from an operator's meaning.
+    follows_micro: bool
+    computed: dict[FileTensor, relax.Expr] = field(default_factory=dict)
+    handles: dict[FileTensor, Variable] = field(default_factory=dict)
+    variables: dict[tuple[Any, Any], Variable] = field(default_factory=dict)
+    is_initializing: bool = False
 
 
 @dataclass(frozen=True)
 class Layer:
     index: int
     operator: FileOperator
-    bindings: list[relax.VarBinding]
-    computed: dict[FileTensor, relax.Expr]
+    graph: Graph
+
+    @property
+    def b(self) -> FunctionBuilder:
+        return self.graph.b
 
     @property
     def output(self) -> FileTensor:
@@ -66,14 +96,11 @@ class Layer:
         return self.operator.outputs[0]
 
     @property
-    def notes(self) -> dict[str, Any]:
-        """These mark the call that gives the layer's output."""
-        return {
-            "layer": self.index,
-            "kind": self.operator.kind,
-            "output_shape": self.output.shape,
-            "scale": quantization_of(self.output).scale,
-        }
+    def target(self) -> Quantization:
+        return quantization_of(self.output)
+
+    def option(self, name: str, default: Any = 0) -> Any:
+        return self.operator.options.get(name, default)
 
     def optional_input(self, position: int) -> FileTensor | None:
         return self.operator.inputs[position] if position < len(self.operator.inputs) else None
@@ -86,17 +113,44 @@ class Layer:
             raise SurebitError(f"{tensor} has the shape {tensor.shape}; it must have {rank} dimensions")
         return tensor
 
-    def activation(self, position: int, rank: int | None = None) -> tuple[relax.Expr, Quantization]:
+    def value(self, position: int, rank: int | None = None) -> relax.Expr:
         tensor = self.input(position, rank)
-        quantization = quantization_of(tensor)
-        if tensor not in self.computed and not tensor.data.size:
+        if tensor in self.graph.computed:
+            return self.graph.computed[tensor]
+        if not tensor.data.size:
             raise SurebitError(f"it reads {tensor}, which no earlier layer writes")
-        value = self.computed[tensor] if tensor in self.computed else relax.const(tensor.values("int8"))
-        return value, quantization
+        return constant(tensor.values(*TENSOR_TYPES, "int64"))
+
+    def activation(self, position: int, rank: int | None = None) -> tuple[relax.Expr, Quantization]:
+        return self.value(position, rank), quantization_of(self.input(position))
+
+    def is_constant(self, position: int) -> bool:
+        """Whether the input is absent, or known when the model is compiled."""
+        tensor = self.optional_input(position)
+        if tensor in self.graph.computed:
+            return constant_of(self.graph.computed[tensor]) is not None
+        return tensor is None or tensor.data.size > 0
+
+    def constant(self, position: int, *dtypes: str, rank: int | None = None) -> NDArray:
+        tensor = self.input(position, rank)
+        folded = constant_of(self.graph.computed[tensor]) if tensor in self.graph.computed else None
+        return folded if folded is not None and tensor.dtype in dtypes else tensor.values(*dtypes)
+
+    def numbers(self, position: int, count: int | None = None) -> list[int]:
+        """A constant that holds axes, sizes or the like."""
+        values = self.constant(position, "int32", "int64").ravel()
+        if count not in (None, len(values)):
+            raise SurebitError(f"{self.input(position)} holds {len(values)} numbers instead of {count}")
+        return list(values.tolist())
+
+    def shape_operand(self, position: int, axes: slice = slice(None)) -> list[int]:
+        """An operand that gives these axes of the output. If it is not a constant, the file's own shape stands in."""
+        in_file = list(self.output.shape[axes])
+        return self.numbers(position, len(in_file)) if self.is_constant(position) else in_file
 
     def sizes(self, height: str, width: str, default: int = 0) -> Shape:
         """A pair of options, such as the strides."""
-        pair = tuple(self.operator.options.get(name, default) for name in (height, width))
+        pair = tuple(self.option(name, default) for name in (height, width))
         if not all(1 <= size <= np.iinfo(np.int16).max for size in pair):
             raise SurebitError(f"its options {height} and {width} are {pair}; each must be from 1 to 32767")
         return pair
@@ -104,7 +158,7 @@ class Layer:
     def padding(self, shape: Shape, taps: Shape, strides: Shape, dilations: Shape = (1, 1)) -> Shape:
         """Top, left, bottom, right. Where SAME needs an odd amount, the extra goes last."""
         sizes, spans = np.array(shape[1:3]), (np.array(taps) - 1) * dilations + 1
-        if self.operator.options.get("Padding") != tflite.Padding.SAME:
+        if self.option("Padding", None) != tflite.Padding.SAME:
             if (spans > sizes).any():
                 raise SurebitError(
                     f"its window of {spans.tolist()} is larger than its unpadded input of {sizes.tolist()}"
@@ -115,35 +169,27 @@ class Layer:
             raise SurebitError(f"its input is too large once padded: the limit is {MAX_ELEMENTS:,} elements")
         return *(total // 2).tolist(), *(total - total // 2).tolist()
 
-    def emit(self, call: relax.Expr, name: str) -> relax.Var:
-        # An open BlockBuilder would add its own complaint to the message of a refusal.
-        typed = relax.BlockBuilder().normalize(call)
-        self.bindings.append(relax.VarBinding(relax.DataflowVar(f"{name}{self.index}", typed.ty), typed))
-        return self.bindings[-1].var
+    def rescale(self, value: relax.Expr, scale: ArrayLike, wide: bool = False, count: int = 1) -> relax.Expr:
+        """From units of `scale / count` to the output's."""
+        return self.b.rescale(value, scale, self.target.scale * count, "output", self.target.dtype, wide, count)
 
-    def reshape(self, value: relax.Expr, shape: Shape) -> relax.Expr:
-        if math.prod(shape) != math.prod(shape_of(value)):
-            raise SurebitError(f"the shape {shape_of(value)} cannot become {shape}")
-        if (values := constant_of(value)) is not None:
-            return relax.const(values.reshape(shape))
-        return value if shape == shape_of(value) else self.emit(ops.Reshape(shape)(value), "view")
+    def clamp(self, value: relax.Expr, centred: bool = True, reals: tuple[float, float] | None = None) -> relax.Expr:
+        """Ends the layer with these limits, or those of its fused activation. A centred value gets the zero point."""
+        low, high = self.target.encode(reals or ACTIVATION_RANGES[self.option("FusedActivationFunction")]).tolist()
+        return self.b.clamp(value, self.target.dtype, self.target.zero_point * centred, (low, high))
 
-    def rescale(self, value: relax.Expr, numerator: ArrayLike, denominator: float, role: str = "output") -> relax.Var:
-        """The arguments are those of `ops.Rescale`."""
-        parts = [
-            np.resize(np.asarray(part, np.float64), channels_of(shape_of(value))) for part in (numerator, denominator)
-        ]
-        ratios = parts[0] / parts[1]
-        if not ratios.max() < RATIO_LIMIT:
-            raise SurebitError(f"its scales give the multiplier {ratios.max():g}; it must be below {RATIO_LIMIT:,}")
-        return self.emit(
-            ops.Rescale(TFLITE_MICRO, role)(value, *(relax.const(part, "float64") for part in parts)), "scaled"
-        )
+    def like_file(self, value: relax.Expr, resized: Shape) -> relax.Expr:
+        """Reshapes a result to the output's shape in the file, or to `resized` where that no longer holds."""
+        stated = (*self.output.shape[:-1], *resized[-1:]) if self.output.shape else ()
+        holds = not self.graph.is_resized and math.prod(stated) == math.prod(shape_of(value))
+        return self.b.reshape(value, stated if holds else resized)
 
-    def clamp(self, value: relax.Expr, zero_point: int) -> relax.Var:
-        """Ends the layer with its fused activation."""
-        activation = self.operator.options.get("FusedActivationFunction", tflite.ActivationFunctionType.NONE)
-        if activation not in _ACTIVATION_RANGES:
-            raise SurebitError("its fused activation is none of RELU, RELU6 and RELU_N1_TO_1")
-        low, high = quantization_of(self.output).encode(_ACTIVATION_RANGES[activation]).tolist()
-        return self.emit(ops.Clamp(zero_point, low, high)(value, **self.notes), "layer")
+    def follows_micro(self, departure: str) -> bool:
+        """For a layer on which TFLite Micro departs from the operator's meaning."""
+        if self.graph.follows_micro:
+            warnings.warn(
+                f"layer {self.index} ({self.operator.kind}): like TFLite Micro, the C {departure}; "
+                "with `--rounding litert` it follows the operator's meaning",
+                stacklevel=1,
+            )
+        return self.graph.follows_micro

@@ -30,6 +30,12 @@ class Bounds:
         return Bounds(np.full(channels, low, np.int64), np.full(channels, high, np.int64))
 
     @staticmethod
+    def of_type(dtype: str, channels: int) -> "Bounds":
+        """Nothing is proven of floats: their bounds only say that they vary."""
+        limits = np.iinfo(dtype.replace("float", "int"))
+        return Bounds.uniform(limits.min, limits.max, channels)
+
+    @staticmethod
     def of_values(values: NDArray) -> "Bounds":
         rows = ints(values).reshape(-1, values.shape[-1] if values.ndim else 1)
         return Bounds(rows.min(0), rows.max(0))

@@ -11,8 +11,6 @@ from .bounds import Ints, ints
 from .rounding import FLOAT32_BITS, SUM_LIMIT, Rescale, Step, divide_round
 
 Reals = NDArray[np.float64]
-# Any zero point leaves a value of this size outside int8.
-_SATURATED = 512
 
 
 def fixed_point(ratio: ArrayLike) -> tuple[Ints, Ints]:
@@ -24,8 +22,20 @@ def fixed_point(ratio: ArrayLike) -> tuple[Ints, Ints]:
     return np.where(exponent < -31, 0, multiplier), np.where(exponent < -31, 0, exponent)
 
 
+def to_15_bits(multiplier: Ints) -> Ints:
+    return np.minimum((multiplier + 2**15) >> 16, 2**15 - 1)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Contract(ABC):
-    """The ratio is `numerator / denominator`, for each channel; both are exact."""
+    """The ratio is `numerator / denominator`, for each channel; both are exact. The fields describe the layer."""
+
+    # The width of the codes that the result is clamped to.
+    code_bits: int = 8
+    # Whether TFLite sums in 64 bits here. It then rounds once, by a multiplier of 15 bits.
+    wide: bool = False
+    # The factor of the denominator that counts the terms of a mean. TFLite divides its multiplier by it.
+    count: int = 1
 
     @abstractmethod
     def rescale(self, numerator: Reals, denominator: Reals) -> Rescale:
@@ -36,17 +46,31 @@ class Contract(ABC):
         return self.rescale(numerator, denominator)(value)
 
 
-class DoubleRounding(Contract):
+class FixedPoint(Contract):
+    """TFLite's contracts."""
+
     def rescale(self, numerator: Reals, denominator: Reals) -> Rescale:
-        multiplier, exponent = fixed_point(numerator / denominator)
+        multiplier, exponent = fixed_point(numerator / (denominator / self.count))
+        lift = np.minimum(self.count.bit_length() - 1, 31 + exponent)
+        multiplier, exponent = (multiplier << lift) // self.count, exponent - lift
+        if not self.wide:
+            return Rescale(self._steps(multiplier, exponent))
+        excess = np.maximum(exponent - 14, 0)
+        return Rescale((Step("multiply_round", (to_15_bits(multiplier) << excess, 15 - exponent + excess)),))
+
+    @abstractmethod
+    def _steps(self, multiplier: Ints, exponent: Ints) -> tuple[Step, ...]: ...
+
+
+class DoubleRounding(FixedPoint):
+    def _steps(self, multiplier: Ints, exponent: Ints) -> tuple[Step, ...]:
         first = Step("multiply_round", (multiplier, 31 - np.maximum(exponent, 0)))
-        return Rescale((first, Step("shift_round", (np.maximum(-exponent, 0),), "half-away")))
+        return first, Step("shift_round", (np.maximum(-exponent, 0),), "half-away")
 
 
-class SingleRounding(Contract):
-    def rescale(self, numerator: Reals, denominator: Reals) -> Rescale:
-        multiplier, exponent = fixed_point(numerator / denominator)
-        return Rescale((Step("multiply_round", (multiplier, 31 - exponent)),))
+class SingleRounding(FixedPoint):
+    def _steps(self, multiplier: Ints, exponent: Ints) -> tuple[Step, ...]:
+        return (Step("multiply_round", (multiplier, 31 - exponent)),)
 
 
 class Float32(Contract):
@@ -74,10 +98,11 @@ class Exact(Contract):
 
     rule: str
 
-    @staticmethod
-    def _ratios_and_limits(numerator: Reals, denominator: Reals) -> tuple[list[Fraction], list[int]]:
+    def _ratios_and_limits(self, numerator: Reals, denominator: Reals) -> tuple[list[Fraction], list[int]]:
         ratios = [Fraction(n) / Fraction(d) for n, d in zip(numerator.tolist(), denominator.tolist(), strict=True)]
-        return ratios, [min(_SATURATED // ratio + 1, SUM_LIMIT) if ratio else SUM_LIMIT for ratio in ratios]
+        # Any zero point leaves a value of this size outside the codes.
+        saturated = 2 << self.code_bits
+        return ratios, [min(saturated // ratio + 1, SUM_LIMIT) if ratio else SUM_LIMIT for ratio in ratios]
 
     def apply(self, value: Ints, numerator: Reals, denominator: Reals) -> Ints:
         ratios, limits = self._ratios_and_limits(numerator, denominator)
@@ -106,6 +131,7 @@ def _same_floors(ratio: Fraction, limit: int) -> Fraction:
 
 
 TFLITE_MICRO, TFLITE_SINGLE = "tflite-micro", "tflite-single"
+TFLITE_CONTRACTS = TFLITE_MICRO, TFLITE_SINGLE
 CONTRACTS: dict[str, Contract] = {
     TFLITE_MICRO: DoubleRounding(),
     TFLITE_SINGLE: SingleRounding(),

@@ -22,7 +22,7 @@ class LinearAdd:
 def fit_add(x: Ints, y: Ints, codes: Ints, ratios: list[float], clamp: tuple[int, int], base: int) -> LinearAdd | None:
     """`codes[i, j]` is the contract's answer for `x[i]` and `y[j]`; `ratios` are its ideal slopes along each."""
     # A sum moves by at most this many codes from the one at x = y = 0.
-    reach = 128 * sum(ratios) + 1
+    reach = 128 * sum(map(abs, ratios)) + 1
     if reach > 2**15:
         return None
     for shift in range(24, 15, -1):

@@ -1,4 +1,4 @@
-"""How int8 codes stand for real values."""
+"""How integer codes stand for real values."""
 
 from dataclasses import dataclass
 
@@ -8,16 +8,35 @@ from numpy.typing import ArrayLike, NDArray
 INT8_MIN, INT8_MAX = -128, 127
 
 
+def limits_of(dtype: str) -> tuple[int, int]:
+    """The least and the greatest value of an integer type."""
+    return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+
+
+def round_half_away(real: ArrayLike) -> NDArray[np.float64]:
+    """Exact for any float32."""
+    wide = np.asarray(real, np.float64)
+    return np.trunc(wide + np.copysign(0.5, wide))
+
+
 @dataclass(frozen=True)
 class Quantization:
     """The code `q` stands for `scale * (q - zero_point)`."""
 
     scale: float
     zero_point: int
+    dtype: str = "int8"
 
-    def encode(self, real: ArrayLike) -> NDArray[np.int8]:
-        """Quantizes as TFLite does: a float32 division, ties away from zero, then saturation."""
+    @property
+    def limits(self) -> tuple[int, int]:
+        return limits_of(self.dtype)
+
+    def encode(self, real: ArrayLike, rule: str = "half-away") -> NDArray:
+        """A float32 division, a rounding (TFLite's, or "half-even"), then saturation. NaN gives the lowest code."""
         with np.errstate(over="ignore"):
             steps = (np.asarray(real, np.float32) / np.float32(self.scale)).astype(np.float64)
-        nearest = np.trunc(steps + np.copysign(0.5, steps))
-        return np.clip(nearest + self.zero_point, INT8_MIN, INT8_MAX).astype(np.int8)
+        nearest = round_half_away(steps) if rule == "half-away" else np.rint(steps)
+        return np.asarray(np.fmin(np.fmax(nearest + self.zero_point, self.limits[0]), self.limits[1]), self.dtype)
+
+    def decode(self, codes: ArrayLike) -> NDArray[np.float32]:
+        return np.asarray(np.float32(self.scale) * (np.asarray(codes, np.int64) - self.zero_point).astype(np.float32))

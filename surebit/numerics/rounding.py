@@ -10,6 +10,8 @@ from .bounds import Ints, ints
 
 # With sums below 2^38 and ratios below 2^20, every intermediate of every contract fits int64.
 SUM_LIMIT, RATIO_LIMIT = 2**38, 2**20
+# TFLite's own contracts carry larger sums, where the ratio is small enough.
+WIDE_SUM_LIMIT = 2**47
 FLOAT32_BITS = 24
 
 

@@ -3,34 +3,80 @@
 import tvm_ffi
 
 from ..errors import SurebitError
-from .arithmetic import Add, Clamp, Widen
+from .bilinear import Bilinear
 from .conv import Conv2D
+from .elementwise import (
+    Add,
+    BitLength,
+    Clamp,
+    Elementwise,
+    Lookup,
+    LowBits,
+    Maximum,
+    Minimum,
+    Product,
+    ShiftLeft,
+    ShiftRight,
+    Subtract,
+    Widen,
+)
+from .floats import Dequantize, FloatSoftmax, Quantize
+from .matmul import MatMul
+from .movement import Assemble, Movement, Pad, Reshape, Slice, Take, Transpose, View
 from .operator import Operand, Operator
 from .pool import AveragePool2D, MaxPool2D, Pool2D
+from .reduction import ArgExtreme, Extreme, Reduction, Sum
 from .rescale import Rescale
-from .reshape import Reshape
 from .rounding_steps import DivideRound, Limit, Multiply, MultiplyRound, RoundingStep, RoundSignificand, ShiftRound
+from .scan import Scan
 from .softmax import Softmax
 
 __all__ = [
     "Add",
+    "ArgExtreme",
+    "Assemble",
     "AveragePool2D",
+    "Bilinear",
+    "BitLength",
     "Clamp",
     "Conv2D",
+    "Dequantize",
     "DivideRound",
+    "Elementwise",
+    "Extreme",
+    "FloatSoftmax",
     "Limit",
+    "Lookup",
+    "LowBits",
+    "MatMul",
     "MaxPool2D",
+    "Maximum",
+    "Minimum",
+    "Movement",
     "Multiply",
     "MultiplyRound",
     "Operand",
     "Operator",
+    "Pad",
     "Pool2D",
+    "Product",
+    "Quantize",
+    "Reduction",
     "Rescale",
     "Reshape",
     "RoundSignificand",
     "RoundingStep",
+    "Scan",
+    "ShiftLeft",
+    "ShiftRight",
     "ShiftRound",
+    "Slice",
     "Softmax",
+    "Subtract",
+    "Sum",
+    "Take",
+    "Transpose",
+    "View",
     "Widen",
 ]
 

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from typing import Any
 
-from numpy.typing import NDArray
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 from tvm import ir, relax
 
 from .operator import Operator
@@ -43,6 +44,12 @@ def nodes(function: relax.Function) -> Iterator[Node]:
 
 def constant_of(value: relax.Expr) -> NDArray | None:
     return value.value.numpy() if isinstance(value, ir.GenericConst) else None
+
+
+def constant(values: ArrayLike) -> relax.Expr:
+    """A constant of the array's own type; `relax.const` alone would narrow 64 bits to 32."""
+    array = np.array(values, order="C")
+    return relax.const(array, array.dtype.name)
 
 
 def results(function: relax.Function) -> list[relax.Var]:

@@ -2,35 +2,51 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Literal
 
+import numpy as np
+from numpy.typing import NDArray
 from tvm import relax
 
 from ..numerics.quantization import Quantization
-from .operator import Shape
+from .graph import results
+from .operator import Shape, plain
 
 Side = Literal["inputs", "outputs"]
 # The SHA-256 of the file that the function came from, and the kind of each of that file's operators.
 SOURCE_DIGEST, SOURCE_OPERATORS = "surebit.source_digest", "surebit.source_operators"
+# The first value of each tensor that a run leaves for the next. Such tensors follow the inputs among the function's
+# parameters, and their next values follow the outputs among its results.
+STATE = "surebit.state"
 
 
 @dataclass(frozen=True)
 class Port:
-    """One int8 input or output of a model."""
+    """An input or output. A float32 one has the scale, zero point and `code_dtype` of the codes behind it."""
 
     name: str
     shape: Shape
     scale: float
     zero_point: int
+    dtype: str = "int8"
+    code_dtype: str = "int8"
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     @property
+    def nbytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype == "float32"
+
+    @property
     def quantization(self) -> Quantization:
-        return Quantization(self.scale, self.zero_point)
+        return Quantization(self.scale, self.zero_point, self.code_dtype if self.is_float else self.dtype)
 
 
 def with_ports(function: relax.Function, side: Side, described: Sequence[Port]) -> relax.Function:
@@ -39,4 +55,29 @@ def with_ports(function: relax.Function, side: Side, described: Sequence[Port]) 
 
 def ports(function: relax.Function, side: Side) -> list[Port]:
     stored = function.attrs[f"surebit.{side}"]
-    return [Port(str(port["name"]), tuple(port["shape"]), port["scale"], port["zero_point"]) for port in stored]
+    return [Port(str(port["name"]), *(plain(port[field.name]) for field in fields(Port)[1:])) for port in stored]
+
+
+def initial_state(function: relax.Function) -> list[NDArray]:
+    return [value.value.numpy() for value in function.attrs.get(STATE, ())]
+
+
+def _split_off_state(function: relax.Function, tensors: list[relax.Var]) -> tuple[list[relax.Var], list[relax.Var]]:
+    count = len(tensors) - len(function.attrs.get(STATE, ()))
+    return tensors[:count], tensors[count:]
+
+
+def input_params(function: relax.Function) -> list[relax.Var]:
+    return _split_off_state(function, list(function.params))[0]
+
+
+def state_params(function: relax.Function) -> list[relax.Var]:
+    return _split_off_state(function, list(function.params))[1]
+
+
+def output_results(function: relax.Function) -> list[relax.Var]:
+    return _split_off_state(function, results(function))[0]
+
+
+def state_results(function: relax.Function) -> list[relax.Var]:
+    return _split_off_state(function, results(function))[1]

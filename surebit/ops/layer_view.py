@@ -5,21 +5,21 @@ from dataclasses import dataclass
 
 from tvm import relax
 
-from ..errors import SurebitError
 from ..numerics import rounding
 from ..numerics.bounds import ints
-from .arithmetic import Clamp
+from ..numerics.layout import Layout
+from .conv import Conv2D
+from .elementwise import Clamp
 from .graph import Node, nodes
-from .pool import Pool2D
+from .movement import Movement, Reshape, View
+from .operator import shape_of
 from .rescale import Rescale
-from .reshape import Reshape
 from .rounding_steps import RoundingStep
-from .softmax import Softmax
 
 
 @dataclass(frozen=True, eq=False)
 class LayerView:
-    """`requantization` is None where the head gives codes itself. A clamp on its own is its own head."""
+    """`requantization` is None where the head gives codes itself. A layer of one operator is its own head."""
 
     head: Node
     last: Node
@@ -29,22 +29,32 @@ class LayerView:
 class Layers:
     def __init__(self, function: relax.Function) -> None:
         self.nodes = {node.var: node for node in nodes(function)}
+        self._strided: dict[relax.Expr, tuple[relax.Expr, Layout]] = {}
+        for node in self.nodes.values():
+            if isinstance(node.operator, View):
+                source, layout = self.strided(node.args[0])
+                viewed = node.operator.layout(layout)
+                dense = node.args[0], Layout.dense(shape_of(node.var))
+                self._strided[node.var] = (source, viewed) if viewed else dense
 
     def __iter__(self) -> Iterator[LayerView]:
         for last in self.nodes.values():
-            if isinstance(last.operator, Softmax):
-                yield LayerView(last, last, None)
-            elif isinstance(clamp := last.operator, Clamp):
+            if isinstance(clamp := last.operator, Clamp):
                 head, rescale = self.rescaled(last.args[0])
-                if rescale.steps and head:
-                    yield LayerView(
-                        head, last, rounding.Requantization(rescale, clamp.zero_point, clamp.low, clamp.high)
-                    )
-                elif rescale.steps or clamp.zero_point:
-                    raise SurebitError(f"{last.var.name} is not the end of a layer that surebit knows")
+                if head is None or self.is_stored(head.var):
+                    yield LayerView(last, last, None)
+                elif rescale.steps or isinstance(head.operator, Conv2D):
+                    contract = rounding.Requantization(rescale, clamp.zero_point, clamp.low, clamp.high)
+                    yield LayerView(head, last, contract)
                 else:
-                    pools = head is not None and isinstance(head.operator, Pool2D)
-                    yield LayerView(head if head and pools else last, last, None)
+                    yield LayerView(head, last, None)
+            elif last.operator and last.operator.ends_layer:
+                yield LayerView(last, last, None)
+
+    def is_stored(self, tensor: relax.Expr) -> bool:
+        """Whether the tensor lies between layers, and not within one."""
+        operator = self.nodes[tensor].operator if tensor in self.nodes else None
+        return operator is None or operator.ends_layer or isinstance(operator, Reshape)
 
     def rescaled(self, value: relax.Expr) -> tuple[Node | None, rounding.Rescale]:
         """The steps that end in this value, whether spelled out or not, and the node that they start from."""
@@ -62,3 +72,13 @@ class Layers:
         while (node := self.nodes.get(tensor)) and isinstance(node.operator, Reshape):
             tensor = node.args[0]
         return tensor
+
+    def origin(self, tensor: relax.Expr) -> relax.Expr:
+        """The tensor whose elements were only moved to make this one, or its first part; or itself."""
+        while (node := self.nodes.get(tensor)) and isinstance(node.operator, Movement):
+            tensor = node.args[0]
+        return tensor
+
+    def strided(self, tensor: relax.Expr) -> tuple[relax.Expr, Layout]:
+        """The earliest tensor that this one is a view of, or itself; and where its elements lie in that."""
+        return self._strided.get(tensor) or (tensor, Layout.dense(shape_of(tensor)))

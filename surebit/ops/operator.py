@@ -1,15 +1,15 @@
 """What every operator declares, and how that becomes a Relax op."""
 
+import math
 from abc import ABC, abstractmethod
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self
 
 from numpy.typing import NDArray
 from tvm import ir, relax, te
 
 from ..numerics.bounds import Bounds, Ints
-
-Shape = tuple[int, ...]
+from ..numerics.layout import Shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Operand:
 
 def plain(attribute: Any) -> Any:
     """An attribute as it was before TVM stored it."""
-    return tuple(attribute) if isinstance(attribute, ir.Array) else attribute
+    return tuple(map(plain, attribute)) if isinstance(attribute, ir.Array) else attribute
 
 
 def shape_of(tensor: relax.Expr) -> Shape:
@@ -38,6 +38,14 @@ def shape_of(tensor: relax.Expr) -> Shape:
 
 def dtype_of(tensor: relax.Expr) -> str:
     return str(tensor.ty.dtype.dtype)
+
+
+def item_bytes(tensor: relax.Expr) -> int:
+    return int(tensor.ty.dtype.dtype.bits) // 8
+
+
+def bytes_of(tensor: relax.Expr) -> int:
+    return math.prod(shape_of(tensor)) * item_bytes(tensor)
 
 
 def channels_of(shape: Shape) -> int:
@@ -52,6 +60,10 @@ class Operator(ABC):
     name: ClassVar[str]
     # Whether a channel of the result depends only on the same channel of each operand.
     channelwise: ClassVar[bool] = True
+    # The operands that have channels; any other is a table.
+    channel_operands: ClassVar[slice] = slice(None)
+    # Whether the result is a tensor in memory. Any other exists only within the kernel of its layer.
+    ends_layer: ClassVar[bool] = False
 
     def __init_subclass__(cls, name: str = "") -> None:
         if name:
@@ -71,7 +83,11 @@ class Operator(ABC):
 
     def __call__(self, *args: relax.Expr, **notes: Any) -> relax.Call:
         """A Relax call of this operator. Notes are further attributes that leave its meaning alone."""
-        return relax.Call(ir.Op.get(self.name), args, attrs=ir.make_node("ir.DictAttrs", **notes, **asdict(self)))
+        return relax.Call(ir.Op.get(self.name), args, attrs=ir.make_node("ir.DictAttrs", **notes, **vars(self)))
+
+    def keeps_channels(self, *shapes: Shape) -> bool:
+        """`channelwise`, for operands of these shapes."""
+        return self.channelwise
 
     def infer_type(self, *args: relax.Expr) -> relax.TensorType:
         return args[0].ty

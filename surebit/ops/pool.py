@@ -7,8 +7,7 @@ import numpy as np
 from tvm import relax, te, tirx
 
 from ..numerics.bounds import Bounds, Ints
-from ..numerics.quantization import INT8_MIN
-from .operator import Operand, Operator, Shape, Summing, shape_of
+from .operator import Operand, Operator, Shape, Summing, dtype_of, shape_of
 from .windowed import Window
 
 
@@ -23,7 +22,7 @@ class Pool2D(Operator):
 
     def infer_type(self, *args: relax.Expr) -> relax.TensorType:
         shape = shape_of(args[0])
-        return relax.TensorType(self.window(shape).result_shape(shape[0], shape[3]), "int8")
+        return relax.TensorType(self.window(shape).result_shape(shape[0], shape[3]), dtype_of(args[0]))
 
     def bounds(self, *args: Operand) -> Bounds:
         return args[0].bounds
@@ -32,7 +31,8 @@ class Pool2D(Operator):
 @dataclass(frozen=True)
 class MaxPool2D(Pool2D, name="max_pool2d"):
     def reference(self, *args: Ints) -> Ints:
-        return reduce(np.maximum, (seen for _, _, seen in self.window(args[0].shape).taps(args[0], INT8_MIN)))
+        taps = self.window(args[0].shape).taps(args[0], int(args[0].min()))
+        return reduce(np.maximum, (seen for _, _, seen in taps))
 
     def compute(self, *args: te.Tensor) -> te.Tensor:
         x, window = args[0], self.window(args[0].shape)
@@ -40,7 +40,7 @@ class MaxPool2D(Pool2D, name="max_pool2d"):
 
         def largest(n: tirx.Expr, h: tirx.Expr, w: tirx.Expr, c: tirx.Expr) -> tirx.Expr:
             row, column, inside = window.locate((h, w), tap)
-            return te.max(tirx.if_then_else(inside, x[n, row, column, c], tirx.const(INT8_MIN, "int8")), tap)
+            return te.max(tirx.if_then_else(inside, x[n, row, column, c], tirx.min_value(x.dtype.dtype)), tap)
 
         return te.compute(window.result_shape(x.shape[0], x.shape[3]), largest)
 
@@ -71,7 +71,7 @@ class AveragePool2D(Pool2D, Summing, name="average_pool2d"):
             return te.compute(window.result_shape(x.shape[0], x.shape[3]), total)
 
         totals, counts = summed(counting=False), summed(counting=True)
-        return te.compute(totals.shape, lambda *i: rounded_mean_expr(totals(*i), counts(*i)).astype("int8"))
+        return te.compute(totals.shape, lambda *i: rounded_mean_expr(totals(*i), counts(*i)).astype(x.dtype.dtype))
 
     def accumulator(self, *args: Operand) -> Bounds:
         x = args[0]

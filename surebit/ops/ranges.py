@@ -1,6 +1,5 @@
 """The range analysis: per-channel bounds for every tensor of a function, from its real weights."""
 
-import numpy as np
 from tvm import relax
 
 from ..numerics.bounds import Bounds
@@ -20,9 +19,8 @@ class Ranges:
     def __getitem__(self, tensor: relax.Expr) -> Operand:
         if tensor not in self._operands:
             shape, values = shape_of(tensor), constant_of(tensor)
-            if values is None:
-                limits = np.iinfo(dtype_of(tensor))
-                bounds = Bounds.uniform(limits.min, limits.max, channels_of(shape))
+            if values is None or values.dtype.kind == "f":
+                bounds = Bounds.of_type(dtype_of(tensor), channels_of(shape))
             else:
                 bounds = Bounds.of_values(values)
             self._operands[tensor] = Operand(shape, bounds, values)

@@ -1,36 +1,60 @@
 """Runs a function of surebit operators in NumPy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from tvm import relax
 
-from .graph import constant_of, nodes, results
+from .graph import Node, nodes
+from .interface import initial_state, output_results, state_results
 from .operator import dtype_of, shape_of
 
 
 @dataclass(frozen=True)
 class Trace:
-    """One inference: each layer's output by its index in the source model, and the model's outputs."""
+    """One inference. `parts` holds each layer's output by its `layer` and `part` notes; `values`, every binding."""
 
-    layers: dict[int, NDArray]
+    parts: dict[tuple[int, int], NDArray]
     outputs: list[NDArray]
+    state: list[NDArray]
+    values: dict[relax.Var, NDArray]
+
+    @property
+    def layers(self) -> dict[int, NDArray]:
+        """The first output of each operator of the source model, by its index."""
+        return {index: values for (index, part), values in self.parts.items() if not part}
 
 
 def _exact(values: NDArray) -> NDArray:
-    return values.astype(np.int64) if values.dtype.kind == "i" else values
+    return values.astype(np.int64, copy=False) if values.dtype.kind in "iu" else values
 
 
-def run_reference(function: relax.Function, inputs: Sequence[NDArray]) -> Trace:
-    values = dict(zip(function.params, inputs, strict=True))
-    layers = {}
-    for node in nodes(function):
-        if node.operator:
-            args = [values[arg] if isinstance(arg, relax.Var) else constant_of(arg) for arg in node.args]
-            result = node.operator.reference(*(_exact(np.asarray(arg)) for arg in args))
-            values[node.var] = result.reshape(shape_of(node.var)).astype(dtype_of(node.var))
-            if "layer" in node.notes:
-                layers[node.notes["layer"]] = values[node.var]
-    return Trace(layers, [values[var] for var in results(function)])
+def evaluator(calls: Iterable[Node]) -> Callable[[dict[relax.Var, NDArray]], None]:
+    """A function that adds each call's result to the values that it is given."""
+    steps = [
+        (node.operator, [x if isinstance(x, relax.Var) else _exact(x.value.numpy()) for x in node.args], node.var)
+        for node in calls
+        if node.operator
+    ]
+    types = [(shape_of(var), dtype_of(var)) for _, _, var in steps]
+
+    def evaluate(values: dict[relax.Var, NDArray]) -> None:
+        for (operator, args, var), (shape, dtype) in zip(steps, types, strict=True):
+            result = operator.reference(*(x if isinstance(x, np.ndarray) else _exact(values[x]) for x in args))
+            values[var] = np.asarray(result).reshape(shape).astype(dtype, copy=False)
+
+    return evaluate
+
+
+def run_reference(function: relax.Function, inputs: Sequence[NDArray], state: Sequence[NDArray] | None = None) -> Trace:
+    """`state` is that of the trace before; without it the run is the first."""
+    given = [*inputs, *(initial_state(function) if state is None else state)]
+    values = dict(zip(function.params, map(np.asarray, given), strict=True))
+    calls = list(nodes(function))
+    evaluator(calls)(values)
+    noted = ((node.notes, node.var) for node in calls)
+    parts = {(notes["layer"], notes.get("part", 0)): values[var] for notes, var in noted if "layer" in notes}
+    outputs, following = ([values[var] for var in side(function)] for side in (output_results, state_results))
+    return Trace(parts, outputs, following, values)

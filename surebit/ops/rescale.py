@@ -1,15 +1,14 @@
 """Multiplication by a ratio of real scales, under a named rounding contract."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import numpy as np
 from numpy.typing import NDArray
 from tvm import relax, tirx
 
 from ..numerics import rounding
 from ..numerics.bounds import Ints
-from ..numerics.contracts import CONTRACTS, TFLITE_MICRO, TFLITE_SINGLE
-from .arithmetic import Monotone
+from ..numerics.contracts import CONTRACTS, TFLITE_MICRO, TFLITE_SINGLE, Contract
+from .elementwise import Let, Monotone
 from .rounding_steps import RoundingStep
 
 
@@ -17,23 +16,27 @@ from .rounding_steps import RoundingStep
 class Rescale(Monotone, name="rescale"):
     """`(x, numerator, denominator)`: `x` times a ratio of float64 constants.
 
-    The role is "output"; "per-tensor dense", where TFLite rounds the numerator to float32 first; or "alignment",
-    which brings an operand of an addition to the common scale and is rounded only in TFLite's ways.
+    The role is "output", or "alignment", which brings an operand of an addition to the common scale and is rounded
+    only in TFLite's ways.
+    The other fields are those of `contracts.Contract`.
     """
 
     contract: str
     role: str = "output"
+    code_bits: int = 8
+    wide: bool = False
+    count: int = 1
 
     def under(self, contract: str) -> "Rescale":
         keeps_tflite = self.role == "alignment" and contract != TFLITE_SINGLE
-        return Rescale(TFLITE_MICRO if keeps_tflite else contract, self.role)
+        return replace(self, contract=TFLITE_MICRO if keeps_tflite else contract)
 
-    def _numerator(self, exact: NDArray) -> NDArray:
-        rounds = self.role == "per-tensor dense" and self.contract in (TFLITE_MICRO, TFLITE_SINGLE)
-        return exact.astype(np.float32).astype(np.float64) if rounds else exact
+    @property
+    def _contract(self) -> Contract:
+        return replace(CONTRACTS[self.contract], code_bits=self.code_bits, wide=self.wide, count=self.count)
 
     def steps(self, numerator: NDArray, denominator: NDArray) -> rounding.Rescale:
-        return CONTRACTS[self.contract].rescale(self._numerator(numerator), denominator)
+        return self._contract.rescale(numerator, denominator)
 
     def spelled_out(self, value: relax.Expr, *ratio: relax.Expr) -> relax.Expr:
         """The same function as explicit integer operators."""
@@ -46,7 +49,7 @@ class Rescale(Monotone, name="rescale"):
         return cls.of_call(call).spelled_out(*call.args)
 
     def reference(self, *args: NDArray) -> Ints:
-        return CONTRACTS[self.contract].apply(args[0], self._numerator(args[1]), args[2])
+        return self._contract.apply(*args)
 
-    def expression(self, *args: tirx.Expr) -> tirx.Expr:
+    def _expression(self, let: Let, *args: tirx.Expr) -> tirx.Expr:
         raise TypeError("surebit.rescale is spelled out before it is computed")

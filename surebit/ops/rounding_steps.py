@@ -1,7 +1,5 @@
 """The explicit steps of a rounding contract. `numerics.rounding` gives each its meaning."""
 
-from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import astuple, dataclass
 
 from tvm import tirx
@@ -9,14 +7,7 @@ from tvm.tirx import Expr
 
 from ..numerics.bounds import Ints
 from ..numerics.rounding import FLOAT32_BITS, Step
-from .arithmetic import Monotone
-
-# Names a value that an expression uses more than once.
-Let = Callable[[str, Expr], Expr]
-
-
-def _unnamed(name: str, value: Expr) -> Expr:
-    return value
+from .elementwise import Let, Monotone
 
 
 def _power_of_two(exponent: Expr) -> Expr:
@@ -25,7 +16,7 @@ def _power_of_two(exponent: Expr) -> Expr:
 
 @dataclass(frozen=True)
 class RoundingStep(Monotone):
-    """`expression` takes int64 operands, and `let` from a caller that can name values."""
+    """`expression` takes int64 operands."""
 
     @staticmethod
     def of(step: Step) -> "RoundingStep":
@@ -38,12 +29,6 @@ class RoundingStep(Monotone):
 
     def reference(self, *args: Ints) -> Ints:
         return self.step(*args[1:])(args[0])
-
-    def expression(self, *args: Expr, let: Let = _unnamed) -> Expr:
-        return self._expression(let, *args)
-
-    @abstractmethod
-    def _expression(self, let: Let, *args: Expr) -> Expr: ...
 
 
 @dataclass(frozen=True)

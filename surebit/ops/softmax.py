@@ -18,6 +18,7 @@ class Softmax(Operator, name="softmax"):
 
     step: float
 
+    ends_layer: ClassVar[bool] = True
     channelwise: ClassVar[bool] = False
 
     @classmethod

@@ -4,6 +4,8 @@ from .assemble_routines import AssembleRoutines
 from .bound_ranges import BoundRanges
 from .choose_accumulators import ChooseAccumulators
 from .choose_rounding import ChooseRounding
+from .fold_movement import FoldMovement
+from .inside_scans import InsideScans
 from .integer_pipeline import contract_pipeline, integer_pipeline
 from .lower_to_kernels import LowerToKernels
 from .pipeline import lowering_pipeline, pipeline
@@ -18,6 +20,8 @@ __all__ = [
     "BoundRanges",
     "ChooseAccumulators",
     "ChooseRounding",
+    "FoldMovement",
+    "InsideScans",
     "LowerToKernels",
     "PlanArena",
     "PruneChannels",

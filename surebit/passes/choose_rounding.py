@@ -1,10 +1,15 @@
 """Puts a model under a rounding contract."""
 
+import numpy as np
 import tvm
 from tvm import relax
 
+from ..errors import SurebitError
+from ..numerics.contracts import TFLITE_CONTRACTS
+from ..numerics.rounding import RATIO_LIMIT, SUM_LIMIT, WIDE_SUM_LIMIT
 from ..ops import Operator, Rescale
-from ..ops.graph import Node, rewrite
+from ..ops.graph import Node, nodes, rewrite
+from ..ops.ranges import Ranges
 from ..options import Options
 
 
@@ -23,4 +28,22 @@ class ChooseRounding:
                 return operator.under(self.contract)(*args, **node.notes)
             return None
 
-        return rewrite(function, renamed)
+        chosen = rewrite(function, renamed)
+        _refuse_sums_past_64_bits(chosen)
+        return chosen
+
+
+def _refuse_sums_past_64_bits(function: relax.Function) -> None:
+    """Only 16-bit tensors can make a sum that a contract's own arithmetic cannot carry."""
+    ranges = Ranges(function)
+    for node in nodes(function):
+        if isinstance(node.operator, Rescale):
+            x, numerator, denominator = ranges.operands(node)
+            size, contract = np.maximum(-x.bounds.low, x.bounds.high), node.operator.contract
+            limit = WIDE_SUM_LIMIT if contract in TFLITE_CONTRACTS else SUM_LIMIT
+            if (size >= limit).any() or (
+                size * (numerator.values / denominator.values) > SUM_LIMIT * RATIO_LIMIT
+            ).any():
+                raise SurebitError(
+                    f"{node.args[0].name} may reach {size.max():,}, which is too large for the rounding {contract!r}"
+                )

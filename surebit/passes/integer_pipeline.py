@@ -6,6 +6,8 @@ from ..options import DEFAULTS, Options
 from .bound_ranges import BoundRanges
 from .choose_accumulators import ChooseAccumulators
 from .choose_rounding import ChooseRounding
+from .fold_movement import FoldMovement
+from .inside_scans import InsideScans
 from .prune_channels import PruneChannels
 from .restrict_inputs import RestrictInputs
 from .spell_out_rounding import SpellOutRounding
@@ -14,11 +16,18 @@ from .spell_out_rounding import SpellOutRounding
 def contract_pipeline(options: Options = DEFAULTS) -> tvm.transform.Pass:
     """The passes that change the model's function as the options ask. Every later pass keeps that function."""
     return tvm.transform.Sequential(
-        [ChooseRounding(options.rounding), RestrictInputs(options.input_range)], name="surebit.contract_pipeline"
+        [
+            ChooseRounding(options.rounding),
+            InsideScans(ChooseRounding(options.rounding)),
+            RestrictInputs(options.input_range),
+        ],
+        name="surebit.contract_pipeline",
     )
 
 
 def integer_pipeline() -> tvm.transform.Pass:
+    each_layer = ChooseAccumulators(), SpellOutRounding()
     return tvm.transform.Sequential(
-        [PruneChannels(), ChooseAccumulators(), SpellOutRounding(), BoundRanges()], name="surebit.integer_pipeline"
+        [FoldMovement(), PruneChannels(), *each_layer, InsideScans(*each_layer), BoundRanges()],
+        name="surebit.integer_pipeline",
     )

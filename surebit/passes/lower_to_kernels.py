@@ -1,19 +1,18 @@
 """Replaces each layer by a call of a TIR kernel."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import tvm
 from tvm import ir, relax
 
 from .. import ops
 from ..codegen.kernels.kernel import Tuning
-from ..codegen.layers import LayerLowering
-from ..codegen.program import INPUT_RANGES, LAYER, LEADS, TARGET, LayerInfo
-from ..ops.graph import Node, constant_of, nodes, rewrite
-from ..ops.layer_view import Layers
-from ..ops.operator import Summing, shape_of
-from ..ops.ranges import Ranges
+from ..codegen.layers import Alias, LayerLowering
+from ..codegen.program import HOMES, INPUT_RANGES, LAYER, LEADS, TARGET, LayerInfo
+from ..numerics.bounds import Bounds
+from ..ops.graph import Node, constant, constant_of, nodes, rewrite
+from ..ops.operator import Summing, dtype_of, shape_of
 from ..options import DEFAULTS, Options
 from ..targets import get_target
 from ..targets.target import Target
@@ -21,7 +20,7 @@ from ..targets.target import Target
 
 @tvm.transform.module_pass(opt_level=0, name="surebit.LowerToKernels")
 class LowerToKernels:
-    """Lowers `main`. Kernels take flat tensors; reshapes stay, as views."""
+    """Lowers `main`. Kernels take flat tensors; reshapes and runs of elements stay, as views."""
 
     def __init__(self, target: str = "generic", options: Options = DEFAULTS) -> None:
         self.target, self.options = get_target(target), options
@@ -34,46 +33,69 @@ class LowerToKernels:
         return tvm.IRModule(functions, module.attrs, module.global_infos)
 
 
-def _macs(node: Node) -> int:
-    is_conv = isinstance(node.operator, ops.Conv2D)
-    return math.prod(shape_of(node.var)) * math.prod(shape_of(node.args[1])[1:]) if is_conv else 0
+def _count(node: Node) -> tuple[int, int]:
+    """The multiply-accumulates, and the weights that they use."""
+    outputs = math.prod(shape_of(node.var)) if node.operator else 0
+    match node.operator:
+        case ops.Conv2D():
+            return outputs * math.prod(shape_of(node.args[1])[1:]), math.prod(shape_of(node.args[1]))
+        case ops.MatMul():
+            return outputs * shape_of(node.args[0])[-1], 0
+        case ops.Scan(body):
+            macs, weights = _total(body)
+            return macs * shape_of(node.args[0])[0], weights
+    return 0, 0
+
+
+def _total(function: relax.Function) -> tuple[int, int]:
+    counts = list(map(_count, nodes(function)))
+    return sum(macs for macs, _ in counts), sum(weights for _, weights in counts)
+
+
+def _width(operator: ops.Operator, total: Bounds) -> int:
+    return operator.bits if isinstance(operator, Summing) else 32 if total.fits(32).all() else 64
 
 
 def _flat(tensor: relax.Expr) -> relax.Expr:
     values = constant_of(tensor)
-    return ops.Reshape((math.prod(shape_of(tensor)),))(tensor) if values is None else relax.const(values.ravel())
+    return ops.Reshape((math.prod(shape_of(tensor)),))(tensor) if values is None else constant(values.ravel())
 
 
 class _Lowering:
     def __init__(self, main: relax.Function, target: Target, options: Options) -> None:
-        convs = [node for node in nodes(main) if isinstance(node.operator, ops.Conv2D)]
-        weights = sum(math.prod(shape_of(node.args[1])) for node in convs)
-        reuse = sum(map(_macs, convs)) / max(weights, 1)
-        self.ranges = Ranges(main)
-        layers = Layers(main)
-        lowering = LayerLowering(layers, self.ranges, Tuning.of(target, options, reuse))
-        self.layers = {view.last.var: (view.head, lowering.lower(view)) for view in layers}
+        macs, weights = _total(main)
+        lowering = LayerLowering(main, Tuning.of(target, options, macs / max(weights, 1)))
+        self.ranges, self.layers = lowering.ranges, lowering.lower()
         self.functions: dict[ir.GlobalVar, ir.BaseFunc] = {}
         self.rewritten: dict[relax.Expr, relax.Expr] = {}
         self.count = 0
 
     def lowered(self, node: Node, operator: ops.Operator, args: list[relax.Expr]) -> relax.Expr | None:
         self.rewritten.update(zip(node.args, args, strict=True))
-        if node.var not in self.layers:
+        if (layer := self.layers.get(node.var)) is None:
             return None
-        head, layer = self.layers[node.var]
-        info, kernel = self.describe(node, head), layer.kernel
+        shape, size = shape_of(node.var), math.prod(shape_of(node.var))
+        if isinstance(layer, Alias):
+            base, is_whole = self.rewritten[layer.base], size == math.prod(shape_of(layer.base))
+            return ops.Reshape(shape)(base if is_whole else ops.Slice((layer.offset,), (1,), (size,))(_flat(base)))
+        info, kernel = self.describe(node, layer.layer.head), layer.kernel
+        if widths := kernel.widths:
+            info = replace(info, accumulator_bits=widths.total)
+            if widths.block < widths.total:
+                info = replace(info, block_bits=widths.block, block_terms=widths.block_terms)
         self.count += 1
         function, routines = kernel.named(info.label)
         function = function.with_attr(LAYER, {key: value for key, value in asdict(info).items() if value is not None})
         function = function.with_attr(LEADS, [[lead.start, lead.stop] for lead in kernel.leads])
-        function = function.with_attr(INPUT_RANGES, [self.ranges[tensor].bounds.extremes for tensor in layer.inputs])
+        function = function.with_attr(HOMES, list(layer.homes.items()))
+        function = function.with_attr(INPUT_RANGES, list(map(self.range_of, layer.inputs)))
         callee = relax.BlockBuilder().add_func(function, f"{info.label}_{info.kind.lower()}")
         self.functions |= routines | {callee: function}
-        operands = [_flat(self.rewritten[tensor]) for tensor in layer.inputs]
-        operands += [relax.const(values, values.dtype.name) for values in kernel.constants]
-        shape = shape_of(node.var)
-        return ops.Reshape(shape)(relax.call_tir(callee, operands, relax.TensorType((math.prod(shape),), "int8")))
+        operands = [*(_flat(self.rewritten[tensor]) for tensor in layer.inputs), *map(constant, kernel.constants)]
+        return ops.Reshape(shape)(relax.call_tir(callee, operands, relax.TensorType((size,), info.dtype)))
+
+    def range_of(self, tensor: relax.Expr) -> tuple[float, float]:
+        return (-math.inf, math.inf) if dtype_of(tensor) == "float32" else self.ranges[tensor].bounds.extremes
 
     def describe(self, last: Node, head: Node) -> LayerInfo:
         assert head.operator
@@ -84,7 +106,9 @@ class _Lowering:
             kind=str(notes.get("kind", type(head.operator).__name__)),
             shape=tuple(notes.get("output_shape", shape_of(last.var))),
             channels=tuple(notes["channels"]) if "channels" in notes else None,
-            macs=_macs(head),
+            macs=_count(head)[0],
+            dtype=dtype_of(last.var),
+            part=notes.get("part", 0),
             accumulator=total.extremes if total else None,
-            accumulator_bits=(head.operator.bits if isinstance(head.operator, Summing) else 32) if total else None,
+            accumulator_bits=_width(head.operator, total) if total else None,
         )

@@ -2,13 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import zip_longest
 
 import tvm
 
-from ..codegen.program import ARENA, Program
-
-# Tuned kernels read whole words, so each piece starts and ends on one.
-ALIGNMENT = 4
+from ..codegen.program import ALIGNMENT, ARENA, Program, Step
 
 
 @tvm.transform.module_pass(opt_level=0, name="surebit.PlanArena")
@@ -18,12 +16,15 @@ class PlanArena:
     def transform_module(self, module: tvm.IRModule, _: tvm.transform.PassContext) -> tvm.IRModule:
         program = Program.of(module)
         sizes = [-(-size // ALIGNMENT) * ALIGNMENT for size in program.sizes]
-        clashes, pieces = _clashes(program, sizes), range(len(sizes))
+        clashes, pieces = _clashes(program, sizes), [i for i in range(len(sizes)) if i not in program.parents]
         scratch = {piece for step in program.steps for piece in step.scratch}
         # No one order suits all models: going backward lets each output start just ahead of its input.
         orders = sorted(pieces, key=lambda piece: -sizes[piece]), pieces, pieces[::-1]
         plans = [_first_fit(sorted(order, key=scratch.__contains__), clashes) for order in orders]
-        size, offsets = min((max(plan[i] + sizes[i] for i in pieces), [plan[i] for i in pieces]) for plan in plans)
+        places = [program.place(piece) for piece in range(len(sizes))]
+        size, offsets = min(
+            (max(plan[i] + sizes[i] for i in pieces), [plan[i] + offset for i, offset in places]) for plan in plans
+        )
         planned = module.clone()
         planned["main"] = module["main"].with_attr(ARENA, {"size": size, "offsets": offsets})
         return planned
@@ -33,9 +34,25 @@ class PlanArena:
 Clashes = dict[int, list[tuple[int, range]]]
 
 
+def _touched(program: Program, step: Step) -> list[int]:
+    return [*program.reads(step), program.place(step.output)[0]]
+
+
+def _leads(program: Program, step: Step) -> dict[int, range]:
+    """For each outermost piece that the step reads, the distances by which its output may start before that."""
+    leads: dict[int, range] = {}
+    for arg, lead in zip_longest(step.args, step.leads, fillvalue=range(0)):
+        if isinstance(arg, int):
+            piece, offset = program.place(arg)
+            # A piece that is read twice may be overwritten only as both of its uses allow.
+            own, before = range(lead.start - offset, lead.stop - offset), leads.get(piece)
+            leads[piece] = own if before is None else range(max(own.start, before.start), min(own.stop, before.stop))
+    return leads
+
+
 def _clashes(program: Program, sizes: list[int]) -> Clashes:
-    last_use = {arg: time for time, step in enumerate(program.steps) for arg in step.args if isinstance(arg, int)}
-    last_use |= dict.fromkeys(program.outputs, len(program.steps))
+    last_use = {piece: time for time, step in enumerate(program.steps) for piece in _touched(program, step)}
+    last_use |= {program.place(piece)[0]: len(program.steps) for piece in (*program.outputs, *program.state)}
     clashes: Clashes = defaultdict(list)
     live: list[int] = []
 
@@ -49,15 +66,13 @@ def _clashes(program: Program, sizes: list[int]) -> Clashes:
                     clashes[piece].append((other, range(1 - part.stop, 1 - part.start)))
         live.append(piece)
 
-    for piece in program.inputs:
+    for piece in (*program.inputs, *program.state):
         arrive(piece, {})
     for time, step in enumerate(program.steps):
         live[:] = [piece for piece in live if last_use.get(piece, -1) >= time]
-        operands = [(arg, lead) for arg, lead in zip(step.args, step.leads, strict=False) if isinstance(arg, int)]
-        # An operand that is given twice may be overwritten only if both of its uses allow it.
-        leads = {arg: lead for arg, lead in operands if last_use[arg] == time}
-        leads = {arg: lead for arg, lead in leads.items() if all(o == lead for a, o in operands if a == arg)}
-        arrive(step.output, leads)
+        if (output := program.place(step.output)[0]) not in live:
+            leads = _leads(program, step) if output == step.output else {}
+            arrive(output, {piece: lead for piece, lead in leads.items() if last_use[piece] == time})
         for piece in step.scratch:
             arrive(piece, {})
     return clashes

@@ -10,7 +10,7 @@ from tvm import relax
 
 from .. import ops
 from ..numerics.bounds import Bounds, Mask, ints
-from ..ops.graph import Node, constant_of, nodes, rewrite
+from ..ops.graph import Node, constant, constant_of, nodes, rewrite
 from ..ops.operator import channels_of, shape_of
 from ..ops.ranges import Ranges
 
@@ -88,7 +88,9 @@ class _Pruning:
 
     def visit(self, node: Node) -> None:
         operator = node.operator
-        if operator is None or not (operator.channelwise or isinstance(operator, ops.Conv2D)):
+        if operator is None or not (
+            isinstance(operator, ops.Conv2D) or operator.keeps_channels(*map(shape_of, node.args))
+        ):
             self.pin(node.value)
             self.pin(node.var)
             return
@@ -96,7 +98,9 @@ class _Pruning:
         if isinstance(operator, ops.Conv2D):
             self.visit_conv(node, operator, live)
             return
-        for arg in node.args:
+        for table in node.args[len(node.args[operator.channel_operands]) :]:
+            self.pin(table)
+        for arg in node.args[operator.channel_operands]:
             self.mark(self.read, arg, live)
             self.tie(arg, node.var)
 
@@ -116,7 +120,7 @@ class _Pruning:
         grouped = grouped * ~folds.reshape(per_group) * live.reshape(len(grouped), -1, 1, 1, 1)
         narrow = Bounds(biases, biases).fits(32).all()
         self.constants[node.var] = (
-            grouped.reshape(weights.shape).astype(np.int8),
+            grouped.reshape(weights.shape).astype(weights.values.dtype),
             biases.astype(np.int32 if narrow else np.int64),
         )
         used = grouped.any((1, 2, 3)).ravel()
@@ -158,19 +162,19 @@ class _Pruning:
                 weights = weights[..., inputs]
             args = [
                 _sliced(args[0], inputs),
-                relax.const(np.ascontiguousarray(weights[keep])),
-                relax.const(biases[keep], biases.dtype.name),
+                constant(weights[keep]),
+                constant(biases[keep]),
             ]
-        elif isinstance(operator, ops.Reshape) and operator.shape:
-            operator = replace(operator, shape=(*operator.shape[:-1], int(keep.sum())))
-        else:
-            args = [_sliced(arg, keep) for arg in args]
+        elif not keep.all():
+            if isinstance(operator, ops.Reshape | ops.Slice | ops.Assemble):
+                operator = replace(operator, shape=(*operator.shape[:-1], int(keep.sum())))
+            args[operator.channel_operands] = [_sliced(arg, keep) for arg in args[operator.channel_operands]]
         return operator(*args, **notes)
 
 
 def _sliced(operand: relax.Expr, keep: Mask) -> relax.Expr:
     """A constant operand without the channels that go. Any other has lost them already."""
     values = constant_of(operand)
-    if values is None or keep.all():
+    if values is None or keep.all() or channels_of(values.shape) == 1:
         return operand
-    return relax.const(np.ascontiguousarray(values[..., keep]), values.dtype.name)
+    return constant(values[..., keep])

@@ -63,13 +63,16 @@ def certify(model: CModel, source: relax.Function, options: Options) -> str:
 
 
 def _claims(model: CModel, source: relax.Function, numbers: dict[relax.Var, int]) -> Iterator[dict[str, Any]]:
-    ranges, compiled = Ranges(source), {layer.index: layer for layer in model.layers}
+    ranges, compiled = Ranges(source), {(layer.index, layer.part): layer for layer in model.layers}
     for view in Layers(source):
         index, head, last = view.last.notes.get("layer"), view.head.var, view.last.var
         if last not in numbers:
             continue
         if not head.same_as(last) and dtype_of(head) in ("int32", "int64"):
-            total, layer = ranges[head].bounds, None if index is None else compiled.get(index)
+            total, layer = (
+                ranges[head].bounds,
+                None if index is None else compiled.get((index, view.last.notes.get("part", 0))),
+            )
             held = held_channels(view, ranges, layer, len(total.low))
             claim = {"layer": index, "of": "sum", "tensor": numbers[head], **_ends(total)}
             if layer and layer.accumulator_bits:

@@ -11,7 +11,7 @@ from ..codegen.program import LayerInfo
 from ..compiler import CompiledModel
 from ..errors import SurebitError
 from ..ops.layer_view import Layers
-from ..ops.reference import run_reference
+from ..ops.reference import Trace, run_reference
 from ..proof.evaluate import evaluate
 from ..proof.witnesses import weighted_layers
 from . import Progress, no_progress
@@ -78,7 +78,7 @@ def check(
     machine, rng = machine or machine_for(model.target, cc, cflags), np.random.default_rng(seed)
     named = [] if inputs is None else user_samples(inputs, model.inputs)
     named += [*extreme_samples(model.inputs, rng), *random_samples(model.inputs, rng, random)]
-    samples, mismatch = [sample for _, sample in named], None
+    samples, mismatch, state = [sample for _, sample in named], None, None
     progress("Building", 0, len(named))
     with (
         closing(execute(model, samples, machine, True) if layers else (None for _ in samples)) as traced,
@@ -86,7 +86,9 @@ def check(
     ):
         for done, ((name, sample), each_layer, outputs) in enumerate(zip(named, traced, shipped, strict=True)):
             progress("Comparing", done, len(named))
-            if mismatch := _compare(model, name, sample, each_layer, outputs):
+            reference = run_reference(model.source["main"], sample, state)
+            state = reference.state
+            if mismatch := _compare(model, name, reference, each_layer, outputs):
                 break
     if runs_witnesses and not mismatch:
         progress("Running witnesses", 0, 0)
@@ -97,12 +99,14 @@ def check(
 
 def _check_witnesses(model: CompiledModel, machine: Machine) -> tuple[int, Mismatch | None]:
     """They are made for the layers as compiled, which may have lost channels."""
-    main, alone, infos = model.optimized["main"], single_layers(model), {info.index: info for info in model.layers}
+    main, alone, infos = model.optimized["main"], single_layers(model), {x.index: x for x in model.layers if not x.part}
     witnesses = [
         witness
         for maker in weighted_layers(main)
         for witness in (*maker.extremes(), *maker.edges())
-        if witness.layer in alone and alone[witness.layer].input_bytes == witness.values.nbytes
+        if not witness.view.last.notes.get("part")
+        and witness.layer in alone
+        and alone[witness.layer].input_bytes == witness.values.nbytes
     ]
     if not witnesses:
         return 0, None
@@ -118,10 +122,9 @@ def _check_witnesses(model: CompiledModel, machine: Machine) -> tuple[int, Misma
 
 
 def _compare(
-    model: CompiledModel, name: str, sample: list[NDArray], traced: list[NDArray] | None, shipped: list[NDArray]
+    model: CompiledModel, name: str, reference: Trace, traced: list[NDArray] | None, shipped: list[NDArray]
 ) -> Mismatch | None:
-    reference = run_reference(model.source["main"], sample)
-    layers = [(info, reference.layers[info.index].reshape(info.shape)) for info in model.layers]
+    layers = [(info, reference.parts[info.index, info.part].reshape(info.shape)) for info in model.layers]
     layers = [(info, values if info.channels is None else values[..., info.channels]) for info, values in layers]
     outputs: list[tuple[LayerInfo | int, NDArray]] = list(enumerate(reference.outputs))
     for build, tensors, answers in (("traced", [*layers, *outputs], traced), ("shipped", outputs, shipped)):

@@ -14,7 +14,7 @@ from .machines import Machine
 from .toolchain import Firmware
 
 _HARNESS = Path(__file__).with_name("firmware") / "harness.c.jinja"
-Sample = Sequence[NDArray[np.int8]]
+Sample = Sequence[NDArray]
 
 
 def stored_shape(layer: LayerInfo) -> tuple[int, ...]:
@@ -24,12 +24,16 @@ def stored_shape(layer: LayerInfo) -> tuple[int, ...]:
 def execute(
     model: CModel, samples: Sequence[Sample], machine: Machine, traced: bool
 ) -> Generator[list[NDArray], None, None]:
-    """For each sample, in one run of the program: every layer's output if `traced`, then the model's outputs."""
-    shapes = [stored_shape(layer) for layer in model.layers if traced] + [port.shape for port in model.outputs]
-    ends = np.cumsum([math.prod(shape) for shape in shapes])
+    """For each sample, in one run of the program: every layer's output if `traced`, then the model's outputs.
+
+    A model's state carries from each sample to the next.
+    """
+    kinds = [(stored_shape(layer), layer.dtype) for layer in model.layers if traced]
+    kinds += [(port.shape, port.dtype) for port in model.outputs]
+    ends = np.cumsum([math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in kinds])
     questions = [b"".join(tensor.tobytes() for tensor in sample) for sample in samples]
     harness = jinja2.Template(_HARNESS.read_text(), trim_blocks=True, keep_trailing_newline=True).render(model=model)
     firmware = Firmware(model, harness, ("-DSUREBIT_TRACE=surebit_trace",) if traced else ())
     for answer in machine.answers(firmware, questions, int(ends[-1])):
         tensors = np.split(np.frombuffer(answer, np.int8), ends[:-1])
-        yield [tensor.reshape(shape) for tensor, shape in zip(tensors, shapes, strict=True)]
+        yield [tensor.view(dtype).reshape(shape) for tensor, (shape, dtype) in zip(tensors, kinds, strict=True)]

@@ -29,7 +29,7 @@ def single_layers(model: CompiledModel) -> dict[int, SingleLayer]:
     program, offsets = Program.of(model.lowered), model.lowered["main"].attrs[ARENA]["offsets"]
     found = {}
     for step in program.steps:
-        if len(pieces := [arg for arg in step.args if isinstance(arg, int)]) == 1:
+        if len(pieces := [arg for arg in step.args if isinstance(arg, int)]) == 1 and not step.layer.part:
             places = (number for piece in (*pieces, step.output) for number in (offsets[piece], program.sizes[piece]))
             found[step.layer.index] = SingleLayer(step.name, *places)
     return found

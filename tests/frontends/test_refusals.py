@@ -47,7 +47,7 @@ def test_all_unsupported_operators_are_listed_at_once(path):
         (1, "scale", [1.0] * 3, "each of its 2 output channels"),
         (1, "scale", 1e30, "multiplier 1e"),
         (1, "zero_point", 1, "zero point other than 0"),
-        (1, "data", None, "must be a constant"),
+        (1, "data", None, "must be constant"),
         (3, "scale", np.inf, "scale inf"),
         (3, "shape", (1, 2, 2, 2), "the file says"),
     ],

@@ -10,7 +10,7 @@ def chain(path, depthwise, keep_input=False):
     model = ModelWriter()
     x = first = model.input((1, 32, 32, 16), 1.0, 0)
     for _ in range(4):
-        x = model.conv(x, np.ones((1 if depthwise else 16, 3, 3, 16)), 1 / 100, None, (1.0, 0), depthwise=depthwise)
+        x = model.conv(x, np.ones((1 if depthwise else 16, 3, 3, 16)), 1 / 9, None, (1.0, 0), depthwise=depthwise)
     if keep_input:
         model.add(x, first, (1.0, 0))
     return surebit.compile(model.save(path), "cortex-m4")

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 
 from tvm import ir, tirx
 
-from ...numerics.quantization import INT8_MAX, INT8_MIN
+from ...numerics.quantization import limits_of
 from ...numerics.window import Axis
+from ...ops import Clamp
 from ...ops.pool import rounded_mean_expr
 from ...targets.instructions import add_even_bytes, add_odd_bytes, low_half, max_bytes
 from ..builder import Builder, Expr, Index, Routine, address, as_expr, load, load_word, negation
 from ..tir import dtype_of
+from .formula_code import clamp_code
 from .kernel import ANY_LEAD, Kernel, KernelBuilder, Tuning
-from .requantize import clamp
 
 # The sum of this many codes fits a half.
 _TAPS_IN_A_HALF = 256
@@ -29,7 +30,8 @@ class PoolLayer:
     channels: int
     averages: bool
     bits: int
-    clamp: tuple[int, int] | None
+    clamp: Clamp | None
+    dtype: str
 
     def input_at(self, n: Index, y: Index, x: Index) -> Index:
         return ((n * self.rows.size + y) * self.columns.size + x) * self.channels
@@ -40,7 +42,10 @@ class PoolLayer:
 
 def pool_kernel(layer: PoolLayer, tuning: Tuning) -> Kernel:
     b, rows, columns = KernelBuilder(), layer.rows, layer.columns
-    x, out = b.buffer("x", layer.input_at(layer.batch, 0, 0)), b.buffer("out", layer.output_at(layer.batch, 0, 0))
+    x, out = (
+        b.buffer("x", layer.input_at(layer.batch, 0, 0), layer.dtype),
+        b.buffer("out", layer.output_at(layer.batch, 0, 0), layer.dtype),
+    )
     has_border = rows.has_padding or columns.has_padding
     for n in b.loop(layer.batch, "n"):
         if rows.interior and columns.interior:
@@ -56,8 +61,9 @@ def pool_kernel(layer: PoolLayer, tuning: Tuning) -> Kernel:
 def _interior(layer: PoolLayer, tuning: Tuning, x: ir.Var, out: ir.Var) -> Routine:
     b, rows, columns = Builder(), layer.rows, layer.columns
     x, out, taps = b.buffer_like(x), b.buffer_like(out), rows.taps * columns.taps
-    tuned = tuning.target.has("max_bytes") and layer.bits <= 32
-    in_words = tuned and layer.channels % 4 == 0 and (taps <= _TAPS_IN_A_HALF if layer.averages else not layer.clamp)
+    tuned = tuning.target.instruction_set is not None and layer.bits <= 32
+    by_bytes = tuned and tuning.target.has("max_bytes") and layer.dtype == "int8"
+    in_words = by_bytes and layer.channels % 4 == 0 and (taps <= _TAPS_IN_A_HALF if layer.averages else not layer.clamp)
     lanes = 4 if in_words else 1
     together = 1 if layer.averages and in_words else max(_TAPS_UNROLLED // taps, 1)
     for oy in b.loop(len(rows.interior), "oy"):
@@ -72,7 +78,7 @@ def _interior(layer: PoolLayer, tuning: Tuning, x: ir.Var, out: ir.Var) -> Routi
                 elif in_words:
                     b.store_word(out, to, window.largest(max_bytes, load_word))
                 else:
-                    b.store(out, to, window.scalar(max_bytes if tuned else tirx.max))
+                    b.store(out, to, window.scalar(max_bytes if by_bytes else tirx.max))
     return b.routine("pool", tuned)
 
 
@@ -135,11 +141,12 @@ class _Window:
         return self.finish(total.value)
 
     def finish(self, value: Expr) -> Expr:
+        low, high = limits_of(self.layer.dtype)
         if self.layer.averages:
             total = self.b.let("total", value)
             value = rounded_mean_expr(total, as_expr(self.height * self.width).astype(dtype_of(total)))
             if not isinstance(self.height, int):
                 # This never acts; the verifier does not know that a smaller count goes with a smaller sum.
-                value = tirx.min(tirx.max(value, INT8_MIN), INT8_MAX)
+                value = tirx.min(tirx.max(value, low), high)
             value = value.astype("int32")
-        return clamp(value - self.layer.clamp[0], *self.layer.clamp) if self.layer.clamp else value
+        return clamp_code(value, (low, high), self.layer.clamp) if self.layer.clamp else value

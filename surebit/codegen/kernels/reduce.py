@@ -1,0 +1,117 @@
+"""A reduction of one formula, and another formula that finishes each result."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tvm import tirx
+
+from ... import ops
+from ...numerics.bounds import Bounds
+from ...numerics.layout import Layout, Shape, shared_loops
+from ..builder import Builder, Expr, Index, Variable, address, as_expr
+from .elementwise import loaded, routine_tables, table_pointers
+from .formula import Formula, Head, Leaf, Term, bounds_of, sources_of
+from .formula_code import FormulaCode, declare_tables, type_for
+from .kernel import KernelBuilder, Tuning
+from .strided import SourcedKernel, can_tune, declare, walk, with_inputs
+
+_LANES = 4
+_TERMS_UNROLLED = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Reduced:
+    """`operator` over `operand`, which has that shape."""
+
+    operator: ops.Reduction
+    operand: Formula
+    shape: Shape
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        terms = Bounds.uniform(*bounds_of(self.operand), self.shape[-1])
+        return self.operator.bounds(ops.Operand(self.shape, terms)).extremes
+
+
+class _Accumulator:
+    """An index rides in the low bits of the value that is compared, so that no branch is needed."""
+
+    def __init__(self, b: Builder, reduced: Reduced, is_tight: bool) -> None:
+        self.operator, self.bounds = reduced.operator, reduced.bounds
+        (low, high), count = bounds_of(reduced.operand), self.operator.count(reduced.shape)
+        self.unit = 1 << (count - 1).bit_length()
+        match self.operator:
+            case ops.Sum(zero_point=zero_point):
+                first = -zero_point * count
+                ends = [first + min(low, 0) * count, first + max(high, 0) * count, low * count, high * count]
+            case ops.Extreme(_, largest):
+                first, ends = low if largest else high, [low, high]
+            case _:
+                first = -(max(-low, high) + 1) * self.unit
+                ends = [first, -first]
+        self.dtype = type_for(*ends) if is_tight else "int64"
+        self.held: Variable = b.variable("total", as_expr(first, self.dtype))
+
+    def take(self, value: Expr, index: Index) -> None:
+        held, value = self.held.value, value.astype(self.dtype)
+        match self.operator:
+            case ops.Sum():
+                self.held.set(held + value)
+            case ops.Extreme(_, largest):
+                self.held.set((tirx.max if largest else tirx.min)(held, value))
+            case ops.ArgExtreme(_, largest):
+                key = value * (self.unit if largest else -self.unit) - as_expr(index).astype(self.dtype)
+                self.held.set(tirx.max(held, key))
+
+    def result(self, is_tight: bool) -> Expr:
+        value = self.held.value
+        if isinstance(self.operator, ops.ArgExtreme):
+            value = (0 - tirx.max(value, -(2 ** (value.ty.dtype.bits - 1) - 1))) & self.unit - 1
+        if is_tight and isinstance(self.operator, ops.Sum):
+            return value
+        # These never act; they tell the verifier what it cannot follow through the loop.
+        return tirx.min(tirx.max(value, self.bounds[0]), self.bounds[1])
+
+
+def reduce_kernel(reduced: Reduced, head: Head, finish: Term, dtype: str, tuning: Tuning) -> SourcedKernel:
+    """`head` stands for the reduction's result in `finish`."""
+    axes, result_shape = reduced.operator.axes, reduced.operator.result_shape(reduced.shape)
+    kept = [axis for axis in range(len(result_shape)) if axis not in axes]
+    inner, outer, written = sources_of(reduced.operand), sources_of(finish), Layout.dense(result_shape)
+    b, r, sources = KernelBuilder(), Builder(), list(dict.fromkeys([*inner, *outer]))
+    buffers, tables = declare(b, sources), declare_tables(b, reduced.operand, finish)
+    out = b.buffer("out", written.size, dtype)
+    own, result = dict(zip(sources, map(r.buffer_like, buffers), strict=True)), r.buffer_like(out)
+    own_tables = routine_tables(r, tables)
+    term, code = (FormulaCode(r, formula, own_tables) for formula in (reduced.operand, finish))
+
+    read = [source.layout.broadcast(reduced.shape) for source in inner]
+    layouts = [*read, *(source.layout.broadcast(result_shape) for source in outer), written]
+    *loops, (size, strides) = shared_loops([layout.select(kept) for layout in layouts]) or [(1, [0] * len(layouts))]
+    counter = Layout.dense([reduced.shape[axis] for axis in axes])
+    over = shared_loops([*(layout.select(axes) for layout in read), counter])
+    # Neighbouring results share a loop where their terms are neighbours too.
+    lanes = _LANES if inner and strides[0] == 1 else 1
+    unroll = _TERMS_UNROLLED // lanes // max(len(inner), 1) if tuning.target.instruction_set else 1
+
+    def tiles() -> Iterator[tuple[Index, int]]:
+        yield from ((tile * lanes, lanes) for tile in r.loop(size // lanes, "tile"))
+        yield from [(size - size % lanes, size % lanes)] * (size % lanes > 0)
+
+    for at in walk(r, loops, [0] * len(layouts)):
+        for first, width in tiles():
+            starts = [[a + (first + lane) * s for a, s in zip(at, strides, strict=True)] for lane in range(width)]
+            totals = [_Accumulator(r, reduced, term.is_tight) for _ in starts]
+            for *steps, index in walk(r, over, [0] * (len(inner) + 1), unroll):
+                for total, start in zip(totals, starts, strict=True):
+                    places = zip(inner, start, steps, strict=False)
+                    total.take(term.element({x: loaded(x, own[x], a + step) for x, a, step in places}), index)
+            for total, start in zip(totals, starts, strict=True):
+                leaves: dict[Leaf, Expr] = {
+                    x: loaded(x, own[x], a) for x, a in zip(outer, start[len(inner) :], strict=False)
+                }
+                r.store(result, start[-1], code.element(leaves | {head: total.result(term.is_tight)}))
+    routine = r.routine("reduce", tuned=can_tune(sources))
+    pointers = (address(buffer, source.layout.offset) for buffer, source in zip(buffers, sources, strict=True))
+    b.call(routine, *pointers, address(out), *table_pointers(tables))
+    return with_inputs(b.kernel(), sources)

@@ -1,0 +1,111 @@
+"""TFLite's reductions, and its functions of whole rows."""
+
+import math
+from functools import partial
+
+import numpy as np
+from tvm import relax
+
+from .. import ops
+from ..numerics.softmax import DIFFERENCE_FRACTION_BITS
+from ..ops.graph import constant
+from ..ops.operator import Shape, shape_of
+from . import tflite_functions
+from .function_builder import UNPROVEN_BITS
+from .movement import axis_of
+from .tflite_layer import Layer
+from .tflite_rules import CODES, INT8, NOT_FUSED, SAME_QUANTIZATION, Requirement, constants, converts, fixed_output
+from .tflite_unary import centred
+from .wide import Wide
+
+_AXES = constants("the axes", 1)
+_HAS_AXES = Requirement("the input must not be a scalar", lambda layer: bool(layer.input(0).shape))
+
+
+def _axes(layer: Layer, count: int | None = None) -> Shape:
+    rank = len(shape_of(layer.value(0)))
+    return tuple(sorted({axis_of(axis, rank) for axis in layer.numbers(1, count)}))
+
+
+def _reduced(layer: Layer, codes: relax.Expr) -> relax.Expr:
+    axes, shape = _axes(layer), shape_of(codes)
+    kept = shape if layer.option("KeepDims") else tuple(size for axis, size in enumerate(shape) if axis not in axes)
+    return layer.like_file(codes, kept)
+
+
+def _sum(is_mean: bool, layer: Layer) -> relax.Expr:
+    x, source = layer.activation(0)
+    operator = ops.Sum(UNPROVEN_BITS, _axes(layer), source.zero_point)
+    count = operator.count(shape_of(x)) if is_mean else 1
+    return _reduced(layer, layer.clamp(layer.rescale(layer.b.emit(operator, x), source.scale, count=count)))
+
+
+def _extreme(largest: bool, layer: Layer) -> relax.Expr:
+    return _reduced(layer, layer.clamp(layer.b.emit(ops.Extreme(_axes(layer), largest), layer.value(0)), centred=False))
+
+
+def _arg_extreme(largest: bool, layer: Layer) -> relax.Expr:
+    index = layer.b.emit(ops.ArgExtreme(_axes(layer, 1), largest), layer.value(0))
+    return _reduced(layer, layer.b.clamp(index, "int32"))
+
+
+_TO_INDICES = [f"{dtype} to int32" for dtype in ("int8", "uint8", "int16")]
+converts("SUM", CODES, _AXES)(partial(_sum, False))
+converts("MEAN", CODES, _AXES)(partial(_sum, True))
+converts("REDUCE_MAX", CODES, _AXES, SAME_QUANTIZATION)(partial(_extreme, True))
+converts("REDUCE_MIN", CODES, _AXES, SAME_QUANTIZATION)(partial(_extreme, False))
+converts("ARG_MAX", _TO_INDICES, constants("the axis", 1))(partial(_arg_extreme, True))
+converts("ARG_MIN", _TO_INDICES, constants("the axis", 1))(partial(_arg_extreme, False))
+
+
+@converts("REDUCE_PROD", ["int32"], constants("its operands, as in shape arithmetic,", 0, 1))
+def _reduce_prod(layer: Layer) -> relax.Expr:
+    return _reduced(layer, constant(layer.constant(0, "int32").prod(_axes(layer), np.int32, keepdims=True)))
+
+
+def _step(layer: Layer) -> float:
+    scale = 1 if layer.input(0).dtype == "float32" else layer.activation(0)[1].scale
+    return float(layer.option("Beta", float(layer.operator.kind == "LOG_SOFTMAX")) * scale)
+
+
+_STEP = Requirement(
+    f"beta times the input's scale must be finite and above 2^-{DIFFERENCE_FRACTION_BITS}",
+    lambda layer: 2**-DIFFERENCE_FRACTION_BITS < _step(layer) < math.inf,
+)
+_SOFTMAX_OUTPUTS = {
+    ("int8", "int8"): fixed_output(int8=(256, -128)),
+    ("int8", "int16"): fixed_output(int16=(2**16, -(2**15))),
+    ("int16", "int16"): fixed_output(int16=(2**15, 0)),
+}
+_SOFTMAX_OUTPUT = Requirement(
+    "the output's codes must span 0 to 1, or -1 to 1 from an int16 input",
+    lambda layer: all(
+        rule.holds(layer)
+        for types, rule in _SOFTMAX_OUTPUTS.items()
+        if types == (layer.input(0).dtype, layer.output.dtype)
+    ),
+)
+_USES_MATH = "float32 calls the C math library"
+
+
+@converts("SOFTMAX", [*CODES, "int8 to int16", "float32"], _HAS_AXES, _STEP, _SOFTMAX_OUTPUT, remark=_USES_MATH)
+def _softmax(layer: Layer) -> relax.Expr:
+    x, step = layer.value(0), _step(layer)
+    if layer.output.dtype != "int16":
+        return layer.b.emit((ops.Softmax if layer.output.dtype == "int8" else ops.FloatSoftmax)(step), x)
+    if layer.input(0).dtype == "int8":
+        return layer.clamp(tflite_functions.softmax_to_int16(Wide.of(layer.b, x), step).expr)
+    # From this step on, every code below the largest already gives the least exponential.
+    return layer.clamp(tflite_functions.softmax16(Wide.of(layer.b, x), min(step, 16)).expr)
+
+
+@converts("LOG_SOFTMAX", [*INT8, "float32"], _HAS_AXES, _STEP, fixed_output(int8=(16, 127)), remark=_USES_MATH)
+def _log_softmax(layer: Layer) -> relax.Expr:
+    if layer.output.dtype == "float32":
+        return layer.b.emit(ops.FloatSoftmax(logarithm=True), layer.value(0))
+    return layer.clamp(tflite_functions.log_softmax(Wide.of(layer.b, layer.value(0)), _step(layer)).expr, centred=False)
+
+
+@converts("L2_NORMALIZATION", INT8, _HAS_AXES, NOT_FUSED, fixed_output(int8=(128, 0)))
+def _l2_normalization(layer: Layer) -> relax.Expr:
+    return layer.clamp(tflite_functions.l2_normalized(centred(layer)[0]).expr)

@@ -1,0 +1,69 @@
+"""A recurrence over time, such as an LSTM."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from tvm import relax, te
+
+from ..numerics.bounds import Bounds, Ints
+from .elementwise import Clamp
+from .graph import nodes, results
+from .movement import Assemble, Reshape, Slice
+from .operator import Operand, Operator, dtype_of, shape_of
+from .reference import evaluator
+
+
+@dataclass(frozen=True)
+class Scan(Operator, name="scan"):
+    """`(sequence, *carried)`: runs `body(item, *carried)`, which gives the next carried values, for each item.
+
+    Items are the slices of size 1 along the sequence's first axis. The carried values have one shape, also with a
+    first axis of 1. Along it the result holds the first of them after each item, then the others after the last.
+    """
+
+    body: relax.Function
+
+    ends_layer: ClassVar[bool] = True
+    channelwise: ClassVar[bool] = False
+
+    @property
+    def dtype(self) -> str:
+        return np.result_type(*map(dtype_of, self.body.params[1:])).name
+
+    def infer_type(self, *args: relax.Expr) -> relax.TensorType:
+        return relax.TensorType((shape_of(args[0])[0] + len(args) - 2, *shape_of(args[1])[1:]), self.dtype)
+
+    def bounds(self, *args: Operand) -> Bounds:
+        return Bounds.of_type(self.dtype, args[1].shape[-1])
+
+    def reference(self, *args: Ints) -> Ints:
+        carried, firsts = list(args[1:]), []
+        evaluate, params, following = evaluator(nodes(self.body)), list(self.body.params), results(self.body)
+        for item in args[0]:
+            values = dict(zip(params, [item[None], *carried], strict=True))
+            evaluate(values)
+            carried = [values[var] for var in following]
+            firsts.append(carried[0])
+        return np.concatenate([*firsts, *carried[1:]], dtype=np.int64)
+
+    @classmethod
+    def _legalize(cls, builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr:
+        """Unrolls the loop."""
+        self, (sequence, *carried), firsts = cls.of_call(call), call.args, []
+        (length, *item), shape = shape_of(sequence), shape_of(call)
+        for time in range(length):
+            current = Slice((time, *[0] * len(item)), (1,) * (len(item) + 1), (1, *item))(sequence)
+            values = dict(zip(self.body.params, [builder.emit(current), *carried], strict=True))
+            for node in nodes(self.body):
+                if node.operator:
+                    values[node.var] = builder.emit(node.operator(*(values.get(arg, arg) for arg in node.args)))
+            carried = [values[var] for var in results(self.body)]
+            firsts.append(carried[0])
+        widen = Clamp(0, *Bounds.of_type(self.dtype, 1).extremes, self.dtype)
+        rows = [Reshape((1, *shape[1:]))(widen(row)) for row in (*firsts, *carried[1:])]
+        starts = tuple((row, *[0] * (len(shape) - 1)) for row in range(len(rows)))
+        return Assemble(starts, (1,) * len(shape), shape)(*rows)
+
+    def compute(self, *args: te.Tensor) -> te.Tensor:
+        raise TypeError("surebit.scan is unrolled before it is computed")
