@@ -23,6 +23,8 @@ from .program import ARENA, TARGET, LayerInfo, Program
 from .tir import element_type, scratch_of
 
 _MAX_ARENA_BYTES = 2**31 - 1
+# Bytes give each tensor's address, and words give the arena its alignment.
+_ALWAYS_VIEWED = "int8", "int32"
 
 
 @dataclass(frozen=True)
@@ -85,9 +87,10 @@ def _reset(functions: CFunctions, number: int, piece: int, values: NDArray) -> s
     )
 
 
-def _arena_types(program: Program, model: CModel) -> set[str]:
+def _arena_types(program: Program, model: CModel, state: list[NDArray]) -> set[str]:
     scratch = (element_type(buffer) for step in program.steps for buffer in scratch_of(step.kernel))
-    return {*scratch, *(layer.dtype for layer in model.layers), *(port.dtype for port in model.inputs)}
+    tensors: tuple[LayerInfo | Port, ...] = (*model.layers, *model.inputs, *model.outputs)
+    return {*scratch, *(tensor.dtype for tensor in tensors), *(values.dtype.name for values in state)}
 
 
 def emit_c(module: IRModule, name: str, options: Options = DEFAULTS) -> CModel:
@@ -116,7 +119,7 @@ def emit_c(module: IRModule, name: str, options: Options = DEFAULTS) -> CModel:
         assembly_bytes=sum(routine.assembly_bytes for layer in layers for routine in layer.routines),
         state_bytes=sum(program.sizes[piece] for piece in program.state),
     )
-    arena_types = _arena_types(program, model)
+    arena_types = _arena_types(program, model, initial_state(main))
     context = {
         "banner": f"{BANNER} {version('surebit')} for the target {target.name}. Edits will be overwritten.",
         "model": model,
@@ -131,7 +134,7 @@ def emit_c(module: IRModule, name: str, options: Options = DEFAULTS) -> CModel:
         "layers": layers,
         "state": state,
         "math": [helper for helper in functions.helpers if helper in ("expf", "logf")],
-        "arena_types": arena_types,
+        "views": {dtype: view for dtype, view in ARENA_VIEWS.items() if dtype in {*arena_types, *_ALWAYS_VIEWED}},
         "needs_barriers": len(arena_types - {"int8", "uint8"}) > 1,
     }
     for suffix in (".h", ".c", "_constants.h"):

@@ -75,6 +75,7 @@ class Program:
     """`sizes` gives the bytes of each piece of memory. A reshape shares its operand's.
 
     The `state` pieces last from run to run. `parents` gives the piece that another lies in, and at which byte.
+    Every other piece starts on a multiple of `alignment`.
     """
 
     sizes: list[int]
@@ -83,6 +84,7 @@ class Program:
     steps: list[Step]
     state: list[int]
     parents: dict[int, tuple[int, int]]
+    alignment: int
 
     def place(self, piece: int) -> tuple[int, int]:
         """The outermost piece that this one lies in, or itself, and at which byte."""
@@ -124,7 +126,8 @@ class Program:
         inputs, outputs, state, following = (
             [memory[var] for var in side(main)] for side in (input_params, output_results, state_params, state_results)
         )
-        program = Program(sizes, inputs, outputs, steps, state, parents)
+        alignment = max(ALIGNMENT, *map(item_bytes, memory))
+        program = Program(sizes, inputs, outputs, steps, state, parents, alignment)
         program._write_state_in_place({new: old for old, new in zip(state, following, strict=True) if new != old})
         return program
 

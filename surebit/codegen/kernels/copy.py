@@ -9,7 +9,7 @@ from ...numerics.layout import Layout, Loop, shared_loops
 from ..builder import Builder, Index, address, as_expr, load, load_word
 from ..tir import element_bytes, element_type
 from .kernel import KernelBuilder, Tuning
-from .strided import Source, SourcedKernel, declare, leads_in_order, walk, with_inputs
+from .strided import UNTUNED_TYPES, Source, SourcedKernel, declare, leads_in_order, walk, with_inputs
 
 _UNROLL = 8
 
@@ -47,7 +47,7 @@ class Mover:
                 r.store_word(out, to, load_word(x, at))
             else:
                 r.store(out, to, load(x, at, element_type(x)))
-        routine = r.routine("copy", tuned=element_type(x) != "float32")
+        routine = r.routine("copy", tuned=element_type(x) not in UNTUNED_TYPES)
         ends = zip((source, target), displaced, strict=True)
         self._b.call(routine, *(address(buffer, by + layout.offset) for (buffer, layout), by in ends))
 
@@ -59,7 +59,7 @@ class Mover:
         held = r.hold("padding", value)
         for (to,) in walk(r, words or shared_loops([layout]), [0], _UNROLL if self._tuned else 1):
             (r.store_word if words else r.store)(out, to, held)
-        self._b.call(r.routine("fill", tuned=element_type(buffer) != "float32"), address(buffer, layout.offset))
+        self._b.call(r.routine("fill", tuned=element_type(buffer) not in UNTUNED_TYPES), address(buffer, layout.offset))
 
 
 def _starts_on_a_word(source: Source) -> bool:

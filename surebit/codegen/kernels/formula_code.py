@@ -27,7 +27,7 @@ def clamp_code(value: Expr, bounds: tuple[int, int], to: ops.Clamp) -> Expr:
     low, high = (end + to.zero_point for end in bounds)
     if type_for(low - 512, high + 512) == "int64":
         value = value.astype("int64")
-    elif to.dtype != "int32" and (low < to.low or high > to.high) and value.ty.dtype.bits == 32:
+    elif to.dtype in ("int8", "uint8", "int16") and (low < to.low or high > to.high) and value.ty.dtype.bits == 32:
         return clamp(value + (to.zero_point - clamp_base(to.low, to.high)), to.low, to.high)
     value = value + to.zero_point
     value = tirx.max(value, to.low) if low < to.low else value

@@ -11,6 +11,8 @@ from ...numerics.layout import Layout, Loop
 from ..builder import Builder, Index
 from .kernel import ANY_LEAD, Kernel, KernelBuilder
 
+UNTUNED_TYPES = "uint16", "int64", "float32"
+
 
 @dataclass(frozen=True, eq=False)
 class Source:
@@ -38,7 +40,7 @@ def with_inputs(kernel: Kernel, sources: Sequence[Source]) -> SourcedKernel:
 
 
 def can_tune(sources: Sequence[Source]) -> bool:
-    return all(source.dtype not in ("int64", "float32") for source in sources)
+    return all(source.dtype not in UNTUNED_TYPES for source in sources)
 
 
 def declare(b: KernelBuilder, sources: Sequence[Source]) -> list[ir.Var]:
