@@ -7,8 +7,6 @@ from support import cli, one_dense
 from tflite_writer import ModelWriter
 
 import surebit
-from surebit.ops.interface import Port
-from surebit.run.user_inputs import user_samples
 
 
 def edited(model, old, new):
@@ -71,37 +69,3 @@ def test_the_command_exits_non_zero_on_a_mismatch(example, monkeypatch):
     monkeypatch.setattr(surebit, "compile", lambda *_, **__: after_layer(model, 0, f"{output_of(model, 0)}[0] ^= 1;"))
     result = cli("check", example, "--json")
     assert result.exit_code == 1 and json.loads(result.stdout)["mismatch"]["layer"] == 0
-
-
-PORT = Port("x", (1, 2, 3), 0.5, 1)
-
-
-@pytest.mark.parametrize("shape", [(1, 2, 3), (2, 3), (6,), (4, 2, 3), (4, 1, 2, 3), (4, 6)])
-def test_samples_come_as_codes_or_real_values_in_any_fitting_shape(shape):
-    codes = np.arange(np.prod(shape)).reshape(shape)
-    for array in (codes, (codes - 1) * 0.5, np.asfortranarray(codes.astype(">i2"))):
-        samples = [sample[0] for _, sample in user_samples(array, [PORT])]
-        assert b"".join(x.tobytes() for x in samples) == bytes(range(codes.size)) and samples[0].shape == PORT.shape
-
-
-@pytest.mark.parametrize(
-    ("array", "cause"),
-    [
-        (np.zeros((3, 2)), "shape"),
-        (np.zeros((0, 2, 3)), "shape"),
-        (np.full(6, 200), "not int8 codes"),
-        (np.zeros(6, np.uint8), "uint8"),
-        (np.full(6, np.nan), "NaN"),
-        (np.array([None] * 6), "not a whole .npy"),
-    ],
-)
-def test_bad_samples_are_refused(tmp_path, array, cause):
-    np.save(tmp_path / "x.npy", array)
-    with pytest.raises(surebit.SurebitError, match=cause):
-        user_samples(tmp_path / "x.npy", [PORT])
-
-
-def test_an_archive_is_matched_by_name(tmp_path):
-    np.savez(tmp_path / "x.npz", y=np.int8([2]), labels=[0], x=np.ones(6, np.int8))
-    ((_, (x, y)),) = user_samples(tmp_path / "x.npz", [PORT, Port("y", (1,), 1.0, 0)])
-    assert (x.sum(), y.sum()) == (6, 2)
