@@ -11,20 +11,28 @@ if TYPE_CHECKING:
     from .audit.comparison import DiffReport, diff
     from .audit.device_vectors import Vectors, vectors
     from .audit.verification import VerifyReport, verify
+    from .boards.measure import BoardReport, run_on_board
+    from .boards.template import write_template
     from .codegen.c_files import emit_c
     from .compiler import CompiledModel, compile
     from .formats.export import export
-    from .frontends import from_tflite, load
+    from .frontends import LiftQuantized, from_tflite, load
+    from .project.client import Project
     from .run.bench import BenchReport, bench
     from .run.check import CheckReport, check
+    from .run.user_inputs import InputFiles
 
 __all__ = [
     "Analysis",
     "BenchReport",
+    "BoardReport",
     "CheckReport",
     "CompiledModel",
     "DiffReport",
+    "InputFiles",
+    "LiftQuantized",
     "Options",
+    "Project",
     "SurebitError",
     "Vectors",
     "VerifyReport",
@@ -37,9 +45,11 @@ __all__ = [
     "export",
     "from_tflite",
     "load",
+    "run_on_board",
     "vectors",
     "verify",
     "witnesses",
+    "write_template",
 ]
 
 # TVM takes over a second to load, so each name is imported on first use and `surebit --help` does not wait.
@@ -48,12 +58,16 @@ _HOMES = {
     ".audit.comparison": ("DiffReport", "diff"),
     ".audit.device_vectors": ("Vectors", "vectors"),
     ".audit.verification": ("VerifyReport", "verify"),
+    ".boards.measure": ("BoardReport", "run_on_board"),
+    ".boards.template": ("write_template",),
     ".codegen.c_files": ("emit_c",),
     ".compiler": ("CompiledModel", "compile"),
     ".formats.export": ("export",),
-    ".frontends": ("from_tflite", "load"),
+    ".frontends": ("LiftQuantized", "from_tflite", "load"),
+    ".project.client": ("Project",),
     ".run.bench": ("BenchReport", "bench"),
     ".run.check": ("CheckReport", "check"),
+    ".run.user_inputs": ("InputFiles",),
 }
 
 

@@ -68,7 +68,7 @@ def compile(
 ) -> CompiledModel:
     """Compiles a model file, or a module from a frontend. Nothing is written but the IR, if that is asked for."""
     name, passes, before = checked_name(name, model), lowering_pipeline(target, options), dict[str, IRModule]()
-    snapshots = {"Import": model if isinstance(model, IRModule) else load(model, options)}
+    snapshots = {"Import": load(model, options)}
     with tvm.transform.PassContext(instruments=[_Snapshots(snapshots, before)]):
         source = contract_pipeline(options)(snapshots["Import"])
         lowered = passes(source)

@@ -1,6 +1,8 @@
 """What is proven about each layer and channel of a model."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,15 +13,15 @@ from ..codegen.program import LayerInfo
 from ..compiler import CompiledModel, FilePath
 from ..numerics.bounds import Bounds, bits_needed, ints
 from ..numerics.quantization import INT8_MAX
-from ..ops import Conv2D, Operand, Rescale
+from ..ops import Conv2D, Lookup, Operand, Rescale, Scan
 from ..ops.graph import Node, constant_of
 from ..ops.interface import SOURCE_OPERATORS
 from ..ops.layer_view import Layers, LayerView
-from ..ops.operator import channels_of, dtype_of, shape_of
+from ..ops.operator import Summing, channels_of, dtype_of, shape_of
 from ..ops.ranges import Ranges
 from ..output_folder import write_files
 from ..proof.error_bound import error_bound
-from ..proof.held_sums import held_channels
+from ..proof.held_sums import held_channels, view_key
 from ..proof.int32_engine import Wrap, int32_wraps
 from ..proof.witnesses import weighted_layers
 from .archives import npz_bytes
@@ -32,7 +34,8 @@ class Accumulator:
     """`min` and `max` come from the weights; `types_min` and `types_max` from the types and the bias alone.
 
     `bits` is the narrowest of 16, 32 and 64 that holds the range. `width` is what the C uses and `headroom` its spare
-    bits; both are None where the C forms no such sum, because the result is constant or nothing reads it.
+    bits; both are None where the C forms no such sum, because the result is constant or nothing reads it, and for
+    the sums inside a recurrence.
     """
 
     min: int
@@ -57,7 +60,10 @@ class ChannelAnalysis:
 
 @dataclass(frozen=True)
 class LayerAnalysis:
-    """One operator of the source model. The figures cover all channels; they are None if it forms no sum."""
+    """One operator of the source model. The figures cover all channels; they are None if it forms no sum.
+
+    An operator that is made of several layers, such as an LSTM, lists the channels of each in turn.
+    """
 
     index: int
     kind: str
@@ -76,15 +82,23 @@ class Analysis:
     layers: list[LayerAnalysis]
 
 
+@dataclass(frozen=True, eq=False)
+class _Part:
+    """One of the layers that a source operator is made of."""
+
+    channels: list[ChannelAnalysis]
+    wraps: list[Wrap]
+    scale: float
+    sums_many: bool
+
+
 def analyze(model: CompiledModel) -> Analysis:
     """`layers[i]` describes operator `i` of the source model."""
-    main = model.source["main"]
-    layers, ranges, compiled = Layers(main), Ranges(main), {layer.index: layer for layer in model.layers}
-    rows = [LayerAnalysis(index, str(kind)) for index, kind in enumerate(main.attrs[SOURCE_OPERATORS])]
-    for view in layers:
-        index = view.last.notes.get("layer", -1)
-        if index >= 0 and (row := _analyzed(rows[index], view, layers, ranges, compiled.get(index))):
-            rows[index] = row
+    main, compiled = model.source["main"], {(layer.index, layer.part): layer for layer in model.layers}
+    parts = defaultdict(list)
+    for index, part in _parts(main, compiled):
+        parts[index].append(part)
+    rows = [_merged(index, str(kind), parts[index]) for index, kind in enumerate(main.attrs[SOURCE_OPERATORS])]
     return Analysis(model.target, rows)
 
 
@@ -96,9 +110,7 @@ def witnesses(model: CompiledModel, path: FilePath | None = None) -> dict[str, N
     main = model.source["main"]
     layers = Layers(main)
     arrays = {
-        f"layer{witness.layer}_{witness.name}": witness.values.reshape(
-            shape_of(layers.storage(maker.view.head.args[0]))
-        )
+        f"{witness.label}_{witness.name}": witness.values.reshape(shape_of(layers.storage(maker.view.head.args[0])))
         for maker in weighted_layers(main)
         for witness in maker.extremes()
     }
@@ -124,10 +136,11 @@ def _unrestricted(tensor: relax.Expr, layers: Layers, ranges: Ranges) -> Operand
     node, known = layers.nodes.get(tensor), ranges[tensor]
     if known.constant is not None:
         return known
-    if node and node.operator and dtype_of(tensor) in ("int32", "int64"):
+    if node and node.operator and not isinstance(node.operator, Lookup) and not layers.is_stored(tensor):
         return Operand(known.shape, node.operator.bounds(*(_unrestricted(arg, layers, ranges) for arg in node.args)))
-    codes = np.iinfo(dtype_of(tensor))
-    return Operand(known.shape, Bounds.uniform(codes.min, codes.max, channels_of(known.shape)))
+    # A tensor of 32 bits holds an earlier layer's sum, which tables and products take only within its bounds.
+    is_codes = np.dtype(dtype_of(tensor)).itemsize < 4
+    return Operand(known.shape, Bounds.of_type(dtype_of(tensor), channels_of(known.shape))) if is_codes else known
 
 
 def exact_ratio(view: LayerView, layers: Layers) -> NDArray[np.float64] | None:
@@ -139,57 +152,65 @@ def exact_ratio(view: LayerView, layers: Layers) -> NDArray[np.float64] | None:
     return numerator / denominator
 
 
-def _accumulator(total: Bounds, types: Bounds, held: Bounds | None, width: int | None) -> Accumulator:
-    needed = bits_needed(*total.extremes)
-    return Accumulator(
-        *total.extremes,
-        *types.extremes,
-        bits_needed=needed,
-        bits=next(bits for bits in _WIDTHS if needed <= bits),
-        width=width if held else None,
-        headroom=width - bits_needed(*held.extremes) if held and width else None,
-    )
+def _accumulator(
+    total: tuple[int, int], types: tuple[int, int], width: int | None, headroom: int | None
+) -> Accumulator:
+    needed = bits_needed(*total)
+    return Accumulator(*total, *types, needed, next(bits for bits in _WIDTHS if needed <= bits), width, headroom)
 
 
-def _analyzed(
-    row: LayerAnalysis, view: LayerView, layers: Layers, ranges: Ranges, compiled: LayerInfo | None
-) -> LayerAnalysis | None:
-    head, contract, operands = view.head, view.requantization, ranges.operands(view.head)
+def _parts(function: relax.Function, compiled: dict[tuple[int, int], LayerInfo]) -> Iterator[tuple[int, _Part]]:
+    layers, ranges = Layers(function), Ranges(function)
+    for view in layers:
+        index, operator = view.last.notes.get("layer", -1), view.head.operator
+        assert operator
+        if isinstance(operator, Scan):
+            yield from ((index, part) for _, part in _parts(operator.body, {}))
+        elif total := operator.accumulator(*ranges.operands(view.head)):
+            yield index, _analyzed(view, total, layers, ranges, compiled.get(view_key(view)))
+
+
+def _analyzed(view: LayerView, total: Bounds, layers: Layers, ranges: Ranges, compiled: LayerInfo | None) -> _Part:
+    head, contract = view.head, view.requantization
     assert head.operator
-    total = head.operator.accumulator(*operands)
-    if total is None:
-        return None
     types = _from_types(head, ranges) or head.operator.accumulator(
-        *(_unrestricted(arg, layers, ranges) for arg in head.args)
+        *(_unrestricted(x, layers, ranges) for x in head.args)
     )
     assert types
-    count, width = len(total.low), compiled.accumulator_bits if compiled else None
-    formed = held_channels(view, ranges, compiled, count)
+    count, channels = len(total.low), []
+    widths = held_channels(view, ranges, compiled, count) * ((compiled and compiled.accumulator_bits) or 0)
     below = above = np.zeros(count, bool)
-    errors = None
+    errors = [None] * count
     if contract:
         below = contract.rescale(total.low) + contract.zero_point < contract.low
         above = contract.rescale(total.high) + contract.zero_point > contract.high
         if (ratio := exact_ratio(view, layers)) is not None:
-            errors = error_bound(contract, ratio, total)
-    channels = tuple(
-        ChannelAnalysis(
-            _accumulator(total[c : c + 1], types[c : c + 1], total[c : c + 1] if formed[c] else None, width),
-            bool(below[c]),
-            bool(above[c]),
-            None if errors is None else float(errors[c]),
-        )
-        for c in range(count)
+            errors = error_bound(contract, ratio, total).tolist()
+    for c, width in enumerate(widths.tolist()):
+        ends, by_types = total[c : c + 1].extremes, types[c : c + 1].extremes
+        accumulator = _accumulator(ends, by_types, width or None, width - bits_needed(*ends) if width else None)
+        channels.append(ChannelAnalysis(accumulator, bool(below[c]), bool(above[c]), errors[c]))
+    wraps = int32_wraps(head.operator, ranges.operands(head), total, contract)
+    return _Part(channels, wraps, view.last.notes.get("scale", 1.0), isinstance(head.operator, Summing))
+
+
+def _merged(index: int, kind: str, parts: list[_Part]) -> LayerAnalysis:
+    """Where an operator forms long sums, its elementwise steps are left out."""
+    parts = [part for part in parts if part.sums_many] or parts
+    if not parts:
+        return LayerAnalysis(index, kind)
+    channels, wraps, errors = list[ChannelAnalysis](), list[Wrap](), list[tuple[float, float]]()
+    for part in parts:
+        wraps += [replace(wrap, channels=[len(channels) + c for c in wrap.channels]) for wrap in part.wraps]
+        errors += [(c.error_bound, c.error_bound * part.scale) for c in part.channels if c.error_bound is not None]
+        channels += part.channels
+    sums = [channel.accumulator for channel in channels]
+    accumulator = _accumulator(
+        (min(x.min for x in sums), max(x.max for x in sums)),
+        (min(x.types_min for x in sums), max(x.types_max for x in sums)),
+        max((x.width for x in sums if x.width), default=None),
+        min((x.headroom for x in sums if x.headroom is not None), default=None),
     )
-    error = None if errors is None else float(errors.max())
-    return LayerAnalysis(
-        row.index,
-        row.kind,
-        _accumulator(total, types, total[formed] if formed.any() else None, width),
-        bool(below.any()),
-        bool(above.any()),
-        error,
-        None if error is None else error * view.last.notes["scale"],
-        tuple(int32_wraps(head.operator, operands, total, contract)),
-        channels,
-    )
+    below, above = any(c.saturates_low for c in channels), any(c.saturates_high for c in channels)
+    error, real_error = max(errors, default=(None, None))
+    return LayerAnalysis(index, kind, accumulator, below, above, error, real_error, tuple(wraps), tuple(channels))

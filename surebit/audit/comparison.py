@@ -12,13 +12,14 @@ from tvm import IRModule, relax
 from ..compiler import FilePath
 from ..errors import SurebitError
 from ..frontends import load
+from ..frontends.lifting.source_tensors import source_tensors
 from ..frontends.model_file import read_model_file
 from ..ops.interface import SOURCE_OPERATORS, Port, ports
 from ..ops.layer_view import Layers
 from ..ops.reference import run_reference
 from ..options import DEFAULTS, ROUNDINGS, Options
 from ..passes import contract_pipeline
-from ..proof.evaluate import evaluate
+from ..proof.held_sums import view_key
 from ..run import Progress, no_progress
 from ..run.samples import NamedSample, random_samples
 from ..run.user_inputs import Inputs, user_samples
@@ -127,11 +128,8 @@ def diff(
         raise SurebitError("diff takes its two contracts as arguments; leave out the rounding option")
     if (random or 0) < 0 or seed < 0 or not math.isfinite(threshold or 0):
         raise SurebitError("the number of random samples and the seed may not be negative, nor the threshold infinite")
-    module, rng = model if isinstance(model, IRModule) else load(model, options), np.random.default_rng(seed)
-    mains = [
-        contract_pipeline(replace(options, rounding=side if side in ROUNDINGS else None))(module)["main"]
-        for side in (a, b)
-    ]
+    both = (replace(options, rounding=side if side in ROUNDINGS else None) for side in (a, b))
+    mains, rng = [contract_pipeline(own)(load(model, own))["main"] for own in both], np.random.default_rng(seed)
     given, results = ports(mains[0], "inputs"), ports(mains[0], "outputs")
     named = list(telling_samples(mains[0], rng)) if inputs is None else user_samples(inputs, given)
     named += random_samples(given, rng, _RANDOM_SAMPLES * (inputs is None) if random is None else random)
@@ -157,25 +155,25 @@ def _runs(
     side: str, model: FilePath | IRModule, main: relax.Function, named: Sequence[NamedSample]
 ) -> Generator[_Run, None, None]:
     layers, samples = Layers(main), [sample for _, sample in named]
-    views = {view.last.notes["layer"]: view for view in layers if "layer" in view.last.notes}
+    views = {view.last.notes["layer"]: view for view in layers if view_key(view)[1] == 0}
     if side in RUNTIMES:
         if isinstance(model, IRModule):
             raise SurebitError(f"{side} needs the model's file, not a module")
-        file = read_model_file(model)
+        file, tensors = read_model_file(model), source_tensors(main)
         check_runtime(side, file.format)
-        yield from (_Run(*answer) for answer in run_runtime(side, file.data, {}, samples))
+        for outputs, seen in run_runtime(side, file.data, {i: x.name for i, x in tensors.items()}, samples):
+            yield _Run(outputs, {i: tensors[i].as_stored(x) if tensors else x for i, x in seen.items()})
         return
-    ratios = {index: exact_ratio(view, layers) for index, view in views.items()}
+    ratios, state = {index: exact_ratio(view, layers) for index, view in views.items()}, None
     for sample in samples:
-        trace = run_reference(main, sample)
-        known = {views[index].last.var: values for index, values in trace.layers.items()}
-        known |= dict(zip(main.params, sample, strict=True))
+        trace = run_reference(main, sample, state)
         sums = {
-            index: (evaluate(layers, view.head.var, known), ratio, view.requantization.zero_point)
+            index: (trace.values[view.head.var], ratio, view.requantization.zero_point)
             for index, view in views.items()
             if view.requantization and (ratio := ratios[index]) is not None
         }
         shaped = {i: x.reshape(tuple(views[i].last.notes["output_shape"])) for i, x in trace.layers.items()}
+        state = trace.state
         yield _Run(trace.outputs, shaped, sums)
 
 
@@ -187,7 +185,7 @@ def _first_difference(layer: Differences, sample: str, x: _Run, y: _Run) -> Firs
         sums, ratios, zero_point = known
         accumulator = int(sums.flat[at])
         exact = accumulator * float(ratios[at % len(ratios)]) + zero_point
-    element = tuple(map(int, np.unravel_index(at, a.shape)))
+    element = tuple(map(int, np.unravel_index(at, max(a.shape, b.shape, key=len))))
     return FirstDifference(layer.index, layer.name, sample, element, a.item(at), b.item(at), accumulator, exact)
 
 

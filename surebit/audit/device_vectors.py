@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tvm import IRModule
 
-from ..codegen.c_printer import INDENT, literal
+from ..codegen.c_printer import INDENT, c_type, literal
 from ..compiler import FilePath, checked_name
 from ..errors import SurebitError
 from ..frontends import load
@@ -57,18 +57,20 @@ def vectors(
     if random < 0 or seed < 0:
         raise SurebitError("the number of random samples and the seed may not be negative")
     name, rng = checked_name(name, model), np.random.default_rng(seed)
-    main = contract_pipeline(options)(model if isinstance(model, IRModule) else load(model, options))["main"]
+    main = contract_pipeline(options)(load(model, options))["main"]
     given = ports(main, "inputs")
     named = [*telling_samples(main, rng), *random_samples(given, rng, random)]
     named += [] if inputs is None else user_samples(inputs, given)
     names, samples = [label for label, _ in named], [sample for _, sample in named]
-    answers = [run_reference(main, sample).outputs for sample in samples]
+    answers, state = list[list[NDArray]](), None
+    for sample in samples:
+        trace = run_reference(main, sample, state)
+        answers, state = [*answers, trace.outputs], trace.state
     selftest = jinja2.Template(_SELFTEST.read_text(), trim_blocks=True, keep_trailing_newline=True).render(
         banner=f"{BANNER} {version('surebit')}. Edits will be overwritten.",
         name=name,
         names=names,
         rounding=options.rounding,
-        has_state=False,
         vectors=[_stored("input", x) + _stored("output", y) for x, y in zip(samples, answers, strict=True)],
     )
     columns = {
@@ -91,7 +93,7 @@ def _stored(side: str, tensors: list[NDArray]) -> list[dict[str, Any]]:
             {
                 "side": side,
                 "index": index,
-                "type": "float" if dtype == "float32" else f"{dtype}_t",
+                "type": c_type(dtype),
                 "count": tensor.size,
                 "step": int(varies),
                 "initializer": textwrap.indent("\n".join(lines), INDENT),

@@ -67,16 +67,28 @@ def _litert(resolver: str, data: bytes, _: dict[int, str]) -> Runner:
     return lambda sample: (outputs(sample), dict(zip(written, layers(sample), strict=True)))
 
 
-def _onnxruntime(data: bytes, names: dict[int, str]) -> Runner:
-    import onnx
+def onnxruntime_session(content: bytes) -> Any:
+    """On x86 without VNNI, the default kernels for uint8 times int8 saturate each pair of products at 16 bits."""
     import onnxruntime
 
-    def runner(content: bytes, wanted: list[str] | None) -> Callable[[list[Any]], list[Any]]:
+    def session(precise: str) -> Any:
         options = onnxruntime.SessionOptions()
-        options.log_severity_level = 3
-        # On x86 without VNNI, its faster kernels saturate pairs of products at 16 bits.
-        options.add_session_config_entry("session.x64quantprecision", "1")
-        session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        options.log_severity_level = 4
+        options.add_session_config_entry("session.x64quantprecision", precise)
+        return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+
+    try:
+        return session("1")
+    except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
+        # The setting makes all weights unsigned, and no kernel takes those with int8 inputs.
+        return session("0")
+
+
+def _onnxruntime(data: bytes, names: dict[int, str]) -> Runner:
+    import onnx
+
+    def runner(content: bytes, wanted: list[str] | None) -> Callable[[list[Any]], list[Any]]:
+        session = onnxruntime_session(content)
         inputs = [port.name for port in session.get_inputs()]
         return lambda sample: session.run(wanted, dict(zip(inputs, sample, strict=True)))
 

@@ -7,9 +7,10 @@ from numpy.typing import NDArray
 from tvm import relax
 
 from .. import ops
-from ..ops.interface import ports
+from ..numerics.quantization import Quantization
+from ..ops.interface import input_params, ports
 from ..ops.layer_view import Layers
-from ..ops.operator import shape_of
+from ..ops.operator import dtype_of, shape_of
 from ..proof.witnesses import weighted_layers
 from ..run.samples import NamedSample, extreme_samples
 
@@ -24,7 +25,7 @@ def telling_samples(main: relax.Function, rng: np.random.Generator) -> Iterator[
             "negatives",
             [rng.uniform(low, middle).astype(low.dtype) for low, middle in zip(lowest, zero, strict=True)],
         )
-    layers, params = Layers(main), list(main.params)
+    layers, params = Layers(main), input_params(main)
     for maker in weighted_layers(main):
         tensor = maker.view.head.args[0]
         if _as_input(layers, tensor, np.zeros(shape_of(tensor), np.int8))[0] not in set(params):
@@ -32,7 +33,7 @@ def telling_samples(main: relax.Function, rng: np.random.Generator) -> Iterator[
         for witness in (*maker.extremes(), *maker.edges()):
             source, values = _as_input(layers, tensor, witness.values)
             sample = [values if param.same_as(source) else other for param, other in zip(params, zero, strict=True)]
-            yield f"layer {witness.layer}: {witness.name}", sample
+            yield f"{witness.label}: {witness.name}", sample
 
 
 def _as_input(layers: Layers, tensor: relax.Expr, values: NDArray) -> tuple[relax.Expr, NDArray]:
@@ -41,8 +42,12 @@ def _as_input(layers: Layers, tensor: relax.Expr, values: NDArray) -> tuple[rela
         match node.operator:
             case ops.Reshape():
                 values = values.reshape(shape_of(node.args[0]))
-            case ops.Clamp() if node.notes.get("layer", 0) < 0:
-                pass
+            case ops.Transpose(axes):
+                values = values.transpose(np.argsort(axes))
+            case ops.Clamp(zero_point) if layers.is_stored(node.args[0]):
+                values = (values.astype(np.int64) - zero_point).astype(dtype_of(node.args[0]))
+            case ops.Quantize() as edge:
+                values = Quantization(edge.step, edge.zero_point).decode(values)
             case _:
                 break
         tensor = node.args[0]

@@ -64,7 +64,7 @@ def _failures(files: Certified, certificate: Certificate, model: FilePath | IRMo
         return [f"its format is version {certificate.get('format_version')}; this surebit reads {FORMAT_VERSION}"]
     try:
         options = Options(**certificate["options"])
-        module = model if isinstance(model, IRModule) else load(model, options)
+        module = load(model, options)
         failures = _changed_files(files, certificate["files_sha256"])
         failures += check_claims(
             module["main"], options.rounding, certificate["enforced_ranges"], certificate["claims"]

@@ -19,7 +19,7 @@ def _figures(of: LayerAnalysis | ChannelAnalysis) -> list[str]:
         f"[{total.types_min}, {total.types_max}]",
         f"[{total.min}, {total.max}]",
         str(total.bits_needed),
-        f"int{total.width}" if total.width else "pruned",
+        f"int{total.width}" if total.width else "",
         "" if total.headroom is None else str(total.headroom),
         ", ".join(ends) or "never",
         "" if of.error_bound is None else f"{of.error_bound:.6f}",

@@ -14,11 +14,18 @@ from .shared import MISMATCH, Json, Model, Target, print_json, working
 Inputs = Annotated[
     Path | None, typer.Option(metavar="PATH", help="Your own samples: .npy, .npz, .bin, .csv, or a folder of them.")
 ]
+InputValues = Annotated[
+    str | None, typer.Option(metavar="codes|real", help="What the numbers in --inputs are. [default: by their type]")
+]
 Seed = Annotated[int, typer.Option(min=0, help="Seeds the random samples.")]
 _SIDE = (
     "A rounding contract (see --rounding of `compile`), or an installed runtime: runtime:tflite-micro, runtime:litert, "
     "runtime:litert-optimized, runtime:litert-reference or runtime:onnxruntime."
 )
+
+
+def given_inputs(path: Path | None, values: str | None) -> "surebit.InputFiles | None":
+    return None if path is None else surebit.InputFiles(path, values)
 
 
 @with_options
@@ -68,6 +75,7 @@ def diff(
     b: Annotated[str, typer.Argument(metavar="B", help="Another contract or runtime.")],
     options: Options,
     inputs: Inputs = None,
+    input_values: InputValues = None,
     random: Annotated[
         int | None, typer.Option(min=0, help="How many random samples to add. [default: 32, or 0 with --inputs]")
     ] = None,
@@ -85,7 +93,7 @@ def diff(
             a,
             b,
             options=options,
-            inputs=inputs,
+            inputs=given_inputs(inputs, input_values),
             random=random,
             seed=seed,
             threshold=threshold,
@@ -103,12 +111,15 @@ def vectors(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder for the files.")],
     name: Annotated[str | None, typer.Option(help="The name given to `compile`. [default: the file's name]")] = None,
     inputs: Inputs = None,
+    input_values: InputValues = None,
     random: Annotated[int, typer.Option(min=0, help="How many random samples to add.")] = 2,
     seed: Seed = 0,
 ) -> None:
     """Write test vectors, and a C self-test that runs them on the device."""
     with working():
-        made = surebit.vectors(model, options, name=name, inputs=inputs, random=random, seed=seed)
+        made = surebit.vectors(
+            model, options, name=name, inputs=given_inputs(inputs, input_values), random=random, seed=seed
+        )
         made.write(output)
     typer.echo(f"Wrote {len(made.names)} vectors to {output} as {' and '.join(made.files)}")
 

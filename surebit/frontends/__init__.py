@@ -1,31 +1,42 @@
-"""Readers that turn model files into Relax modules of surebit's integer operators."""
+"""Readers that turn model files and users' Relax modules into modules of surebit's integer operators."""
 
 from os import PathLike
 
-from tvm import IRModule
+from tvm import IRModule, relax
 
 from ..errors import SurebitError
 from ..ops.interface import SOURCE_DIGEST
 from ..options import DEFAULTS, Options
-from .model_file import read_model_file
+from .lift_quantized import LiftQuantized, lifted
+from .lifting.lift import lift
+from .model_file import ModelFile, read_model_file
 from .tflite_import import import_tflite
 
 # An attribute of `main`: "tflite" or "onnx", if it came from a file.
 SOURCE_FORMAT = "surebit.source_format"
 
 
-def load(path: str | PathLike[str], options: Options = DEFAULTS) -> IRModule:
-    """A model file of any format, as the function `main`. Of the options, `input_shape` and `rounding` matter here."""
-    file = read_model_file(path)
+def load(model: str | PathLike[str] | IRModule, options: Options = DEFAULTS) -> IRModule:
+    """A model file of any format, or a Relax module, as a module whose `main` is made of surebit's operators."""
+    if isinstance(model, IRModule):
+        return lifted(model, options.input_shape)
+    file = read_model_file(model)
     try:
-        if file.format != "tflite":
-            raise SurebitError("the file is an ONNX model; convert it to TFLite")
-        function = import_tflite(file.data, options)
+        function = _import(file, options)
     except SurebitError as error:
-        raise SurebitError(f"{path}: {error}") from error
+        raise SurebitError(f"{model}: {error}") from error
     return IRModule({"main": function.with_attr({SOURCE_DIGEST: file.digest, SOURCE_FORMAT: file.format})})
+
+
+def _import(file: ModelFile, options: Options) -> relax.Function:
+    if file.format == "tflite":
+        return import_tflite(file.data, options)
+    # Loading the onnx package takes time that other models need not wait for.
+    from .onnx_file import read_graph
+
+    return lift(read_graph(file.data, options.input_shape))
 
 
 from_tflite = load
 
-__all__ = ["SOURCE_FORMAT", "from_tflite", "load"]
+__all__ = ["SOURCE_FORMAT", "LiftQuantized", "from_tflite", "load"]

@@ -23,7 +23,7 @@ _OTHER_FORMATS = {
 
 @dataclass(frozen=True)
 class ModelFile:
-    """`format` is "tflite" or "onnx". `data` is the model itself, also where the file holds it as a C array."""
+    """`format` is "tflite" or "onnx". `data` is the model itself, with any external data, and not its C array."""
 
     format: str
     data: bytes
@@ -50,7 +50,11 @@ def _read(path: str | PathLike[str]) -> ModelFile:
         raise SurebitError(f"the file is larger than the limit of {MAX_FILE_BYTES >> 20} MiB; use a smaller model")
     if not data:
         raise SurebitError("the file is empty; copy or export it again")
-    if kind := _format_of(data):
+    if (kind := _format_of(data)) == "onnx":
+        from .onnx_file import self_contained
+
+        return ModelFile(kind, self_contained(data, Path(path).parent, MAX_FILE_BYTES))
+    if kind:
         return ModelFile(kind, data)
     for start, what in _OTHER_FORMATS.items():
         if data[:100].lstrip().lower().startswith(start.lower()):

@@ -12,7 +12,8 @@ from tvm import relax
 
 from ..codegen.c_files import CModel
 from ..numerics.bounds import Bounds
-from ..ops import Clamp
+from ..numerics.quantization import limits_of
+from ..ops import Clamp, Quantize
 from ..ops.graph import nodes
 from ..ops.interface import SOURCE_DIGEST
 from ..ops.layer_view import Layers
@@ -20,7 +21,7 @@ from ..ops.operator import dtype_of
 from ..ops.ranges import Ranges
 from ..options import Options
 from ..output_folder import BANNER
-from .held_sums import held_channels
+from .held_sums import held_channels, view_key
 
 FORMAT_VERSION, SUFFIX = 1, "_certificate.json"
 _TOOLS = "surebit", "apache-tvm", "apache-tvm-ffi", "numpy"
@@ -39,9 +40,8 @@ def seal_of(certificate: Certificate) -> str:
 
 def certify(model: CModel, source: relax.Function, options: Options) -> str:
     """`source` is the model under its contract. Tensors are numbered as imported: the inputs, then each result."""
-    clamps = [node for node in nodes(source) if node.notes.get("layer", 0) < 0]
-    added = {node.var for node in clamps}
-    tensors = [*source.params, *(node.var for node in nodes(source) if node.operator and node.var not in added)]
+    imported = (node.var for node in nodes(source) if node.operator and node.notes.get("layer", 0) >= 0)
+    tensors = [*source.params, *imported]
     numbers = {tensor: number for number, tensor in enumerate(tensors)}
     certificate = {
         "about": f"{BANNER}. `surebit verify` checks it.",
@@ -52,14 +52,19 @@ def certify(model: CModel, source: relax.Function, options: Options) -> str:
         "name": model.name,
         "target": model.target,
         "options": asdict(options),
-        "enforced_ranges": [
-            {"tensor": numbers[node.args[0]], "low": node.operator.low, "high": node.operator.high}
-            for node in clamps
-            if isinstance(node.operator, Clamp)
-        ],
+        "enforced_ranges": list(_enforced(source, numbers)),
         "claims": list(_claims(model, source, numbers)),
     }
     return _as_text(certificate | {"seal": seal_of(certificate)})
+
+
+def _enforced(source: relax.Function, numbers: dict[relax.Var, int]) -> Iterator[dict[str, int]]:
+    """The clamp of an integer input is a layer of its own; that of a float input is part of quantizing it."""
+    for node in nodes(source):
+        if isinstance(clamp := node.operator, Clamp) and node.var not in numbers:
+            yield {"tensor": numbers[node.args[0]], "low": clamp.low, "high": clamp.high}
+        elif isinstance(clamp, Quantize) and (clamp.low, clamp.high) != limits_of(clamp.dtype):
+            yield {"tensor": numbers[node.var], "low": clamp.low, "high": clamp.high}
 
 
 def _claims(model: CModel, source: relax.Function, numbers: dict[relax.Var, int]) -> Iterator[dict[str, Any]]:
@@ -68,11 +73,13 @@ def _claims(model: CModel, source: relax.Function, numbers: dict[relax.Var, int]
         index, head, last = view.last.notes.get("layer"), view.head.var, view.last.var
         if last not in numbers:
             continue
-        if not head.same_as(last) and dtype_of(head) in ("int32", "int64"):
-            total, layer = (
-                ranges[head].bounds,
-                None if index is None else compiled.get((index, view.last.notes.get("part", 0))),
-            )
+        if (
+            not head.same_as(last)
+            and dtype_of(head) in ("int32", "int64")
+            and view.head.operator
+            and view.head.operator.accumulator(*ranges.operands(view.head))
+        ):
+            total, layer = ranges[head].bounds, compiled.get(view_key(view))
             held = held_channels(view, ranges, layer, len(total.low))
             claim = {"layer": index, "of": "sum", "tensor": numbers[head], **_ends(total)}
             if layer and layer.accumulator_bits:

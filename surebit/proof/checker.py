@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from tvm import relax
 
 from ..ops.graph import constant_of, nodes
 from ..ops.operator import dtype_of, shape_of
 
-Ends = tuple[NDArray, NDArray]
+Ends = tuple[ArrayLike, ArrayLike]
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,14 +72,49 @@ def _weighted_sum(operator: Any, x: _Known, weights: _Known, bias: _Known) -> En
     return low + bias.low, high + bias.high
 
 
+def _matrix_product(operator: Any, x: _Known, y: _Known) -> Ends:
+    ends = [
+        (np.array([v.low.min(), v.high.max()]) - zero) for v, zero in zip((x, y), operator.zero_points, strict=True)
+    ]
+    return np.outer(*ends).min() * x.shape[-1], np.outer(*ends).max() * x.shape[-1]
+
+
+def _taken(operator: Any, x: _Known, _: _Known) -> Ends:
+    """The indices may be computed."""
+    return (x.low, x.high) if operator.axis < len(x.shape) - 1 else (x.low.min(), x.high.max())
+
+
+def _looked_up(operator: Any, x: _Known, table: _Known) -> Ends:
+    if x.low.min() < operator.first or x.high.max() >= operator.first + len(table.low):
+        raise ValueError("an index can fall outside its table")
+    reached = [
+        table.low[low : high + 1] for low, high in zip(x.low - operator.first, x.high - operator.first, strict=True)
+    ]
+    return np.array([part.min() for part in reached]), np.array([part.max() for part in reached])
+
+
+def _quotient(operator: Any, x: _Known, y: _Known) -> Ends:
+    if y.low.min() < 1:
+        raise ValueError("a divisor is not shown to be positive")
+    return _at_corners(operator, x, y)
+
+
 def _named(rule: Callable[..., Ends], names: str) -> dict[str, Callable[..., Ends]]:
     return {f"surebit.{name}": rule for name in names.split()}
 
 
 RULES = {
-    **_named(_rising, "reshape max_pool2d average_pool2d"),
-    **_named(_at_corners, "add widen clamp rescale"),
+    **_named(_rising, "assemble average_pool2d bilinear extreme max_pool2d pad reshape slice sum transpose"),
+    **_named(_at_corners, "add bit_length clamp maximum minimum product shift_left shift_right subtract widen"),
+    **_named(_at_corners, "divide_round limit multiply multiply_round rescale round_significand shift_round"),
     **_named(_weighted_sum, "conv2d"),
+    **_named(_matrix_product, "matmul"),
+    **_named(_taken, "take"),
+    **_named(_looked_up, "lookup"),
+    **_named(_quotient, "quotient"),
+    **_named(lambda operator, x: (0, x.shape[operator.axes[0]] - 1), "arg_extreme"),
+    **_named(lambda operator, _: (0, (1 << operator.count) - 1), "low_bits"),
+    **_named(lambda operator, _: (operator.low, operator.high), "quantize"),
 }
 
 
@@ -93,7 +128,7 @@ def _of_type(tensor: relax.Expr) -> _Known:
 
 
 def _derived(function: relax.Function, rounding: str | None, enforced: list[dict[str, int]]) -> Iterator[_Known]:
-    """The inputs, then the result of each operator. What follows an enforced range sees the tensor clamped to it."""
+    """The inputs, then the result of each operator. A tensor with an enforced range is clamped to it."""
     known: dict[relax.Expr, _Known] = {}
     clamps = {limit["tensor"]: (limit["low"], limit["high"]) for limit in enforced}
     calls = {node.var: node for node in nodes(function) if node.operator}
@@ -104,9 +139,9 @@ def _derived(function: relax.Function, rounding: str | None, enforced: list[dict
             meaning = meaning.under(rounding) if rounding and operator.name == "surebit.rescale" else meaning
             args = (known[arg] if arg in known else _of_type(arg) for arg in calls[tensor].args)
             result = _Known.between(result.shape, *RULES[operator.name](meaning, *args))
-        yield result
         ends = clamps.get(number, (None, None))
         known[tensor] = _Known(result.shape, result.low.clip(*ends), result.high.clip(*ends))
+        yield known[tensor]
 
 
 def check_claims(

@@ -8,6 +8,11 @@ from ..ops.layer_view import LayerView
 from ..ops.ranges import Ranges
 
 
+def view_key(view: LayerView) -> tuple[int, int]:
+    """The `index` and `part` of the layer's `LayerInfo`."""
+    return view.last.notes["layer"], view.last.notes.get("part", 0)
+
+
 def held_channels(view: LayerView, ranges: Ranges, compiled: LayerInfo | None, count: int) -> Mask:
     """Of the layer's `count` sums, those that pruning has neither dropped nor replaced by a constant."""
     if compiled is None:

@@ -16,6 +16,7 @@ from ..ops import Conv2D
 from ..ops.layer_view import Layers, LayerView
 from ..ops.operator import dtype_of
 from ..ops.ranges import Ranges
+from .held_sums import view_key
 from .subset_sum import counts_summing_to
 
 # An output channel, and the value that its sum should take.
@@ -32,8 +33,9 @@ class Witness:
     values: NDArray
 
     @property
-    def layer(self) -> int:
-        return self.view.last.notes["layer"]
+    def label(self) -> str:
+        index, part = view_key(self.view)
+        return f"layer{index}_part{part}" if part else f"layer{index}"
 
 
 def weighted_layers(function: relax.Function) -> Iterator["WitnessMaker"]:
@@ -74,7 +76,7 @@ class WitnessMaker:
     def edges(self) -> list[Witness]:
         """Sums on both sides of a step: at ties around real zero, and where the output starts to saturate."""
         contract = self.view.requantization
-        if contract is None:
+        if contract is None or not contract.rescale.steps:
             return []
         zero = contract.zero_point
         steps = {"tie below zero": zero, "tie above zero": zero + 1}

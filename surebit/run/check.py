@@ -13,6 +13,7 @@ from ..errors import SurebitError
 from ..ops.layer_view import Layers
 from ..ops.reference import Trace, run_reference
 from ..proof.evaluate import evaluate
+from ..proof.held_sums import view_key
 from ..proof.witnesses import weighted_layers
 from . import Progress, no_progress
 from .execute import execute, stored_shape
@@ -99,26 +100,21 @@ def check(
 
 def _check_witnesses(model: CompiledModel, machine: Machine) -> tuple[int, Mismatch | None]:
     """They are made for the layers as compiled, which may have lost channels."""
-    main, alone, infos = model.optimized["main"], single_layers(model), {x.index: x for x in model.layers if not x.part}
-    witnesses = [
-        witness
-        for maker in weighted_layers(main)
-        for witness in (*maker.extremes(), *maker.edges())
-        if not witness.view.last.notes.get("part")
-        and witness.layer in alone
-        and alone[witness.layer].input_bytes == witness.values.nbytes
-    ]
-    if not witnesses:
+    main, alone = model.optimized["main"], single_layers(model)
+    made = (witness for maker in weighted_layers(main) for witness in (*maker.extremes(), *maker.edges()))
+    runs = [(layer, each) for each in made if (layer := alone.get(view_key(each.view)))]
+    runs = [(layer, each) for layer, each in runs if layer.input_bytes == each.values.nbytes]
+    if not runs:
         return 0, None
-    layers = Layers(main)
-    with closing(run_layers(model, [(alone[each.layer], each.values) for each in witnesses], machine)) as answers:
-        for witness, answer in zip(witnesses, answers, strict=True):
-            info, view = infos[witness.layer], witness.view
+    layers, infos = Layers(main), {(info.index, info.part): info for info in model.layers}
+    with closing(run_layers(model, [(layer, each.values) for layer, each in runs], machine)) as answers:
+        for (_, witness), answer in zip(runs, answers, strict=True):
+            info, view = infos[view_key(witness.view)], witness.view
             expected = evaluate(layers, view.last.var, {view.head.args[0]: witness.values}).reshape(stored_shape(info))
             actual = np.frombuffer(answer, expected.dtype).reshape(expected.shape)
             if mismatch := _mismatch("single-layer", f"witness: {witness.name}", info, expected, actual):
-                return len(witnesses), mismatch
-    return len(witnesses), None
+                return len(runs), mismatch
+    return len(runs), None
 
 
 def _compare(

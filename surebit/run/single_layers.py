@@ -24,14 +24,14 @@ class SingleLayer:
     output_bytes: int
 
 
-def single_layers(model: CompiledModel) -> dict[int, SingleLayer]:
-    """The layers that read one tensor, by their index in the source model."""
+def single_layers(model: CompiledModel) -> dict[tuple[int, int], SingleLayer]:
+    """The layers that read one tensor, by their index and part."""
     program, offsets = Program.of(model.lowered), model.lowered["main"].attrs[ARENA]["offsets"]
     found = {}
     for step in program.steps:
-        if len(pieces := [arg for arg in step.args if isinstance(arg, int)]) == 1 and not step.layer.part:
+        if len(pieces := [arg for arg in step.args if isinstance(arg, int)]) == 1:
             places = (number for piece in (*pieces, step.output) for number in (offsets[piece], program.sizes[piece]))
-            found[step.layer.index] = SingleLayer(step.name, *places)
+            found[step.layer.index, step.layer.part] = SingleLayer(step.name, *places)
     return found
 
 

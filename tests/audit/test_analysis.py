@@ -98,6 +98,7 @@ def test_the_error_bound_holds_and_is_nearly_reached(path, rounding):
     [
         ("range_fits_16_bits", -22950, 22950, 16, []),
         ("range_four_weights", -48705, 48705, 32, []),
+        ("sum_16x8_no_bias", -517 * 127 * 2**15, 517 * 127 * 2**15, 64, ["sum"]),
         ("sum_last_safe", -66_311 * 32_385, 66_311 * 32_385, 32, []),
         ("sum_past_int32", -66_312 * 32_385, 66_312 * 32_385, 64, ["sum"]),
         ("sum_bias_past_int32", -2_147_513_675, 2_147_513_675, 64, ["sum"]),

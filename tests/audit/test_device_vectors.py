@@ -33,5 +33,5 @@ def test_the_self_test_names_the_vector_that_shows_a_wrong_tie_rule(path, tmp_pa
     assert "tie below zero" in made.names[self_test(tmp_path, tool("gcc")) - 1]
     inputs, outputs = (dict(zip(made.names, column[0], strict=True)) for column in (made.inputs, made.outputs))
     assert (inputs["all real zero"] == 5).all() and inputs["negatives"].max() <= 5
-    assert [outputs[f"layer 0: high saturation edge, {side}"].item() for side in ("under", "over")] == [126, 127]
+    assert [outputs[f"layer0: high saturation edge, {side}"].item() for side in ("under", "over")] == [126, 127]
     assert made.files == surebit.vectors(path, surebit.Options(rounding="half-away"), name="net").files
