@@ -30,6 +30,7 @@ class LayerInfo:
     `channels` are those that it keeps, if it lost any to pruning. `macs` counts the multiply-accumulates left.
     `accumulator` is the proven range of its sums and `accumulator_bits` their width, if the layer forms any.
     Runs of `block_terms` terms may first be summed in the narrower `block_bits`.
+    `fused` lists the layers before it that run row by row inside its function, and whose outputs are never whole.
     """
 
     index: int
@@ -43,6 +44,7 @@ class LayerInfo:
     block_terms: int | None = None
     dtype: str = "int8"
     part: int = 0
+    fused: tuple[int, ...] = ()
 
     @property
     def label(self) -> str:

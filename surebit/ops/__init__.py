@@ -25,6 +25,7 @@ from .matmul import MatMul
 from .movement import Assemble, Movement, Pad, Reshape, Slice, Take, Transpose, View
 from .operator import Operand, Operator
 from .pool import AveragePool2D, MaxPool2D, Pool2D
+from .quotient import Quotient
 from .reduction import ArgExtreme, Extreme, Reduction, Sum
 from .rescale import Rescale
 from .rounding_steps import DivideRound, Limit, Multiply, MultiplyRound, RoundingStep, RoundSignificand, ShiftRound
@@ -61,6 +62,7 @@ __all__ = [
     "Pool2D",
     "Product",
     "Quantize",
+    "Quotient",
     "Reduction",
     "Rescale",
     "Reshape",

@@ -23,6 +23,8 @@ def _slopes(formula: Term) -> dict[Formula, float] | None:
                 factors = [1, -1]
             case ops.Widen(_, shift):
                 factors = [2**shift]
+            case ops.ShiftRight() if isinstance(count := term.args[1], int):
+                factors = [0.5**count]
             case ops.Product() if constants := [arg for arg in term.args if isinstance(arg, int)]:
                 factors = [constants[0]] * 2
             case ops.RoundingStep() as step:
