@@ -2,7 +2,7 @@
 
 import typer
 
-from . import build, proofs, targets
+from . import build, project, proofs, targets
 
 app = typer.Typer(
     help="Compile quantized neural networks to bit-exact C for microcontrollers.",
@@ -14,3 +14,4 @@ app = typer.Typer(
 
 for command in (build.compile, build.check, build.bench, *proofs.COMMANDS, targets.targets, build.cmake_module):
     app.command()(command)
+app.add_typer(project.app, name="project")

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import shlex
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,17 +25,25 @@ Cflags = Annotated[str, typer.Option(help="More flags for the C compiler, after 
 
 
 @contextmanager
-def working() -> Iterator[Progress]:
-    """Shows progress on standard error, and ends the command with one message if the input is bad."""
-    from .progress import progress_display
-
+def reporting_errors() -> Iterator[None]:
+    """Gives each warning one line, and ends the command with one message if the input is bad."""
     try:
-        with progress_display() as progress:
-            progress("Compiling", 0, 0)
-            yield progress
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: typer.echo(f"warning: {message}", err=True)
+            yield
     except SurebitError as error:
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(BAD_INPUT) from None
+
+
+@contextmanager
+def working() -> Iterator[Progress]:
+    """The same, with progress on standard error."""
+    from .progress import progress_display
+
+    with reporting_errors(), progress_display() as progress:
+        progress("Compiling", 0, 0)
+        yield progress
 
 
 def split_flags(cflags: str) -> list[str]:

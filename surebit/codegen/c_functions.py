@@ -14,6 +14,8 @@ ARENA_VIEWS = {
     "int8": ("bytes", 1),
     "int16": ("halves", 2),
     "int32": ("words", 4),
+    "uint16": ("unsigned_halves", 2),
+    "int64": ("long_words", 8),
     "uint8": ("unsigned_bytes", 1),
     "float32": ("floats", 4),
 }

@@ -13,7 +13,11 @@ def _own_helpers() -> dict[str, str]:
         "within": """int64_t within(int64_t value, int64_t low, int64_t high) {
     if (value < low || value > high) SUREBIT_OUT_OF_BOUNDS();
     return value;
-}"""
+}""",
+        "float_bits": """int32_t float_bits(float value) {
+    const union { float value; int32_t bits; } both = {value};
+    return both.bits;
+}""",
     }
     for suffix, kind in (("32", "int32_t"), ("64", "int64_t"), ("_float", "float")):
         for name, symbol in (("min", "<"), ("max", ">")):

@@ -27,6 +27,8 @@ class ShortRescale:
     held = (accumulator + offset) * 2^gain
     scaled = round(held * multiplier / 2^32) + addend, less one if `nudge` and held is negative
     code = clamp((scaled >> shift) + base)
+
+    With `floors` the product is rounded down, which some cores do faster.
     """
 
     offset: Ints
@@ -36,10 +38,15 @@ class ShortRescale:
     shift: Ints
     nudge: bool
     base: int
+    floors: bool = False
+
+    @property
+    def half(self) -> int:
+        return 0 if self.floors else 2**31
 
 
 def _scaled(short: ShortRescale, offset_sum: Ints) -> Ints:
-    return (((offset_sum << short.gain) * short.multiplier + 2**31) >> 32) + short.addend
+    return (((offset_sum << short.gain) * short.multiplier + short.half) >> 32) + short.addend
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +111,7 @@ class _Problem:
         least = (0 if short.nudge else -limit) - int(self.room.low[channel])
         most = limit - 1 - int(self.room.high[channel])
         for start in (max(least, min(0, most)), least):
-            height = (origin + start) * slope + 2**31
+            height = (origin + start) * slope + short.half
             steps = first_multiple_between(slope, 2**32, lowest - height, highest - height)
             if steps is not None and start + steps <= most:
                 return start + steps, multiplier, -((height + steps * slope - lowest) >> 32)
@@ -113,7 +120,7 @@ class _Problem:
     def with_one_shift(self, gain: Ints) -> ShortRescale | None:
         """The shortest form: no nudge, and a shift that an instruction can hold as an immediate."""
         zeros = np.zeros_like(gain)
-        short = ShortRescale(zeros, gain, zeros, zeros, zeros + self.finest_shifts(gain).min(), False, self.base)
+        short = ShortRescale(zeros, gain, zeros, zeros, zeros + self.finest_shifts(gain).min(), False, self.base, True)
         return self.fit_lines(short, zeros == 0)
 
     def with_own_shifts(self, nudge: bool) -> ShortRescale | None:

@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 import tvm
 
-from ..codegen.program import ALIGNMENT, ARENA, Program, Step
+from ..codegen.program import ARENA, Program, Step
 
 
 @tvm.transform.module_pass(opt_level=0, name="surebit.PlanArena")
@@ -15,12 +15,12 @@ class PlanArena:
 
     def transform_module(self, module: tvm.IRModule, _: tvm.transform.PassContext) -> tvm.IRModule:
         program = Program.of(module)
-        sizes = [-(-size // ALIGNMENT) * ALIGNMENT for size in program.sizes]
+        sizes = [-(-size // program.alignment) * program.alignment for size in program.sizes]
         clashes, pieces = _clashes(program, sizes), [i for i in range(len(sizes)) if i not in program.parents]
         scratch = {piece for step in program.steps for piece in step.scratch}
         # No one order suits all models: going backward lets each output start just ahead of its input.
         orders = sorted(pieces, key=lambda piece: -sizes[piece]), pieces, pieces[::-1]
-        plans = [_first_fit(sorted(order, key=scratch.__contains__), clashes) for order in orders]
+        plans = [_first_fit(sorted(order, key=scratch.__contains__), clashes, program.alignment) for order in orders]
         places = [program.place(piece) for piece in range(len(sizes))]
         size, offsets = min(
             (max(plan[i] + sizes[i] for i in pieces), [plan[i] + offset for i, offset in places]) for plan in plans
@@ -78,7 +78,7 @@ def _clashes(program: Program, sizes: list[int]) -> Clashes:
     return clashes
 
 
-def _first_fit(order: Iterable[int], clashes: Clashes) -> dict[int, int]:
+def _first_fit(order: Iterable[int], clashes: Clashes, alignment: int) -> dict[int, int]:
     offsets: dict[int, int] = {}
     for piece in order:
         taken = [
@@ -87,6 +87,6 @@ def _first_fit(order: Iterable[int], clashes: Clashes) -> dict[int, int]:
         offset = 0
         for start, stop in sorted(taken):
             if start <= offset < stop:
-                offset = -(-stop // ALIGNMENT) * ALIGNMENT
+                offset = -(-stop // alignment) * alignment
         offsets[piece] = offset
     return offsets

@@ -1,7 +1,7 @@
 """Prices the code that a simulated run executes, with a core's timing model."""
 
 import functools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -23,18 +23,22 @@ class Cost:
 def profile(
     simulator: Simulator, timing: Timing, entry: str, stages: Sequence[str], on_stage: Callable[[int], None]
 ) -> list[Cost]:
-    """Calls `entry`, which calls the functions in `stages` in turn. Each stage lasts until the next begins."""
+    """Calls `entry`, which calls the functions in `stages` in turn. Each stage lasts until another begins.
+
+    A stage that does nothing may have lost its function, or its call, to the C compiler.
+    """
     counts: list[Counter[Edge]] = [Counter() for _ in stages or [entry]]
-    functions = simulator.image.functions
-    starts = [functions[name] for name in stages[1:]] + [-1]
-    stage, edges, last_address, last_size = 0, counts[0], 0, 0
+    functions, starts = simulator.image.functions, defaultdict(list)
+    for number, name in enumerate(stages):
+        starts[functions.get(name)].append(number)
+    stage, edges, last_address, last_size = -1, counts[0], 0, 0
 
     def count(address: int, size: int) -> None:
         nonlocal stage, edges, last_address, last_size
         edges[last_address, last_size, address] += 1
         last_address, last_size = address, size
-        if address == starts[stage]:
-            stage += 1
+        if address in starts:
+            stage = next((number for number in starts[address] if number > stage), stage)
             edges = counts[stage]
             on_stage(stage)
 

@@ -80,7 +80,13 @@ class Toolchain:
 
     def command(self, core: Core) -> list[str]:
         """The compiler with its flags for a core, but none for linking."""
-        return [*self._driver, *(core.gcc_flags if self.cc else core.zig_flags), "-O2", *_FIRMWARE_FLAGS, *self.flags]
+        return [
+            *self._driver,
+            *((*core.gcc_flags, *self._library_flags(core)) if self.cc else core.zig_flags),
+            "-O2",
+            *_FIRMWARE_FLAGS,
+            *self.flags,
+        ]
 
     def _library_flags(self, core: Core) -> list[str]:
         """Debian's GCC for RISC-V has no C library but picolibc, and finds that only when told."""
@@ -99,7 +105,7 @@ class Toolchain:
         """An image with no start-up code, which holds only what the functions in `roots` need."""
         image, sources = folder / "model.elf", firmware.write(folder)
         # GCC may merge two identical layers, which a profile could then not tell apart.
-        own = ["-nostartfiles", "-fno-ipa-icf", *self._library_flags(core)] if self.cc else []
+        own = ["-nostartfiles", "-fno-ipa-icf"] if self.cc else []
         script = folder / "link.ld"
         script.write_text(f"EXTERN({' '.join(roots)})\n{(_FIRMWARE / 'link.ld').read_text()}")
         link: list[str | Path] = ["-T", script, "-Wl,--gc-sections", f"-Wl,--entry={roots[0]}"]

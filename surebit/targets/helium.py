@@ -1,8 +1,9 @@
 """Helium, the vector extension of Armv8.1-M. A vector is 16 bytes; loads widen and stores narrow."""
 
+import re
 from dataclasses import dataclass
 
-from .instruction_set import Forms
+from .instruction_set import Forms, Line
 from .thumb2 import DSP_FORMS, Thumb2
 
 FORMS: Forms = {
@@ -19,7 +20,9 @@ FORMS: Forms = {
     "multiply.v4": ("vmul.i32 {d}, {0}, {1?}",),
     "multiply_add.v4": ("vmla.s32 {d=2}, {0}, {1!}",),
     "multiply_high.v4": ("vrmulh.s32 {A}, {0}, {1}", "vadd.i32 {d}, {a}, {2?}"),
-    "shift_right.v4": ("vneg.s32 {A}, {1}", "vshl.s32 {d}, {0}, {a}"),
+    "multiply_high_floor.v4": ("vmulh.s32 {A}, {0}, {1}", "vadd.i32 {d}, {a}, {2?}"),
+    "negate.v4": ("vneg.s32 {d}, {0}",),
+    "shift_left.v4": ("vshl.s32 {d}, {0}, {1}",),
     "shift_right.immediate.v4": ("vshr.s32 {d}, {0}, #{i}",),
     "shift_left.immediate.v4": ("vshl.s32 {d}, {0}, #{i}",),
     "not_negative.v4": ("vmov.i32 {A}, #0", "vmax.s32 {d}, {0}, {a}"),
@@ -57,10 +60,20 @@ _ELEMENT_BYTES = {"int8": 1, "uint8": 1, "int16": 2, "int32": 4, "1": 1, "2": 2,
 
 @dataclass(frozen=True, eq=False)
 class Helium(Thumb2):
-    groups_loads = False
+    groups_loads, spare_spills = False, 0
 
     def allows(self, form: str, immediate: int) -> bool:
         return form in self.forms and (form != "saturate_int8.shifted.v4.byte" or immediate <= 16)
+
+    def encodable(self, text: str) -> list[str]:
+        """The assembler of binutils 2.40 turns VQSHRNB into VQRSHRNB, which rounds, so we give it the bits."""
+        if narrowing := re.fullmatch(r"vqshrnb.s32 q(\d), q(\d), #(\d+)", text):
+            result, operand, shift = map(int, narrowing.groups())
+            return [f".inst.w {0xEE800F40 | 32 - shift << 16 | result << 13 | operand << 1:#x} @ {text}"]
+        return super().encodable(text)
+
+    def parse(self, text: str) -> Line:
+        return super().parse(text.rpartition("@ ")[2])
 
     def reach(self, form: str) -> range:
         if ".v" not in form:

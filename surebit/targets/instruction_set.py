@@ -52,8 +52,12 @@ class InstructionSet(ABC):
     short_offsets: ClassVar[range] = range(125)
     # Whether a run of loads is quicker than loads spread among other work.
     groups_loads: ClassVar[bool] = True
+    # How many more values than it must the back end tries to spill in vain, in the hope of longer runs of loads.
+    spare_spills: ClassVar[int] = 0
     # How many registers a tile's loop needs beside one for each sum and each pixel.
     loop_registers: ClassVar[int] = 4
+    # A lone pixel needs as many as this number of pixels do, or its loads cannot come in runs.
+    operand_registers: ClassVar[int] = 1
 
     @functools.cache  # noqa: B019
     def without(self, register: str) -> Self:
@@ -95,8 +99,8 @@ class InstructionSet(ABC):
         """One instruction for "add" or "and" with a constant, if there is one."""
 
     @abstractmethod
-    def repeat(self, label: int, counter: str, loop_bytes: int) -> list[str]:
-        """Jumps back unless the form "count_down" has reached zero."""
+    def repeat(self, label: int, tested: Sequence[str], loop_bytes: int) -> list[str]:
+        """Jumps back unless "count_down" has brought a register to zero, or "compare" has found two equal."""
 
     @abstractmethod
     def frame(self, used: set[str], spill_bytes: int) -> tuple[list[str], list[str]]:

@@ -135,6 +135,12 @@ def wrapping_add(a: Expr, b: Expr) -> Expr:
 
 
 @_instruction
+def wrapping_multiply(a: Expr, b: Expr) -> Expr:
+    """a * b, modulo 2^32."""
+    return _wrapping(operator.mul, a, b)
+
+
+@_instruction
 def wrapping_multiply_add(a: Expr, b: Expr, total: Expr) -> Expr:
     """total + a * b, modulo 2^32."""
     return _wrapping(operator.add, total, _wrapping(operator.mul, a, b))
@@ -156,6 +162,12 @@ def wrapping_subtract(a: Expr, b: Expr) -> Expr:
 def multiply_high(a: Expr, b: Expr, addend: Expr) -> Expr:
     """a * b / 2^32 to nearest, ties toward +infinity, plus the addend."""
     return ((a.astype("int64") * b.astype("int64") + 2**31) >> 32).astype("int32") + addend
+
+
+@_instruction
+def multiply_high_floor(a: Expr, b: Expr, addend: Expr) -> Expr:
+    """a * b / 2^32 rounded down, plus the addend."""
+    return ((a.astype("int64") * b.astype("int64")) >> 32).astype("int32") + addend
 
 
 @_instruction

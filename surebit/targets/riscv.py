@@ -1,6 +1,7 @@
 """32-bit RISC-V with multiplication and compressed instructions. Cores differ, so a cycle here is an instruction."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .instruction_set import Forms, InstructionSet, Line, Timing
@@ -32,6 +33,7 @@ FORMS: Forms = {
         *("mulh {A}, {0}, {1}", "mul {B}, {0}, {1}", "srli {B}, {b}, 31"),
         *("add {A}, {a}, {b}", "add {d}, {a}, {2}"),
     ),
+    "multiply_high_floor": ("mulh {A}, {0}, {1}", "add {d}, {a}, {2}"),
     "divide": ("div {d}, {0}, {1}",),
     "and": ("and {d}, {0}, {1}",),
     "min": (*_DIFFERENCE_IF_LESS, "xor {d}, {a}, {1}"),
@@ -54,6 +56,7 @@ FORMS: Forms = {
         *("srai {B}, {0}, 31", "sltiu {A}, {0}, 256", "addi {A}, {a}, -1"),
         *("or {A}, {a}, {0}", "sub {A}, {a}, {b}", "andi {d}, {a}, 255"),
     ),
+    "compare": ("",),
     "count_down": ("addi {d}, {0}, -1",),
     "load.int8": ("lb {d}, {at}",),
     "load.uint8": ("lbu {d}, {at}",),
@@ -80,7 +83,7 @@ class RiscV(InstructionSet):
     argument_registers = _REGISTERS[:8]
     short_registers = _REGISTERS[:6]
     short_offsets = range(-2048, 2048)
-    loop_registers = 9
+    loop_registers = 6
 
     def reach(self, form: str) -> range:
         return self.short_offsets
@@ -100,8 +103,8 @@ class RiscV(InstructionSet):
     def is_tied(self, template: str) -> bool:
         return not template.startswith(("l", "mul"))
 
-    def repeat(self, label: int, counter: str, loop_bytes: int) -> list[str]:
-        return [f"bnez {counter}, {label}b"]
+    def repeat(self, label: int, tested: Sequence[str], loop_bytes: int) -> list[str]:
+        return [f"{'bne' if len(tested) > 1 else 'bnez'} {', '.join(tested)}, {label}b"]
 
     def frame(self, used: set[str], spill_bytes: int) -> tuple[list[str], list[str]]:
         size = -(-spill_bytes // _STACK_ALIGNMENT) * _STACK_ALIGNMENT

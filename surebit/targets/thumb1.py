@@ -1,5 +1,6 @@
 """The Thumb instruction set of Armv6-M. Only r0 to r7 can compute, but any register can be added to."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .instruction_set import Forms, Line
@@ -15,6 +16,16 @@ def _saturate(extend: str, largest: int) -> tuple[str, ...]:
     )
 
 
+def _multiply_high(add_middle: str) -> tuple[str, ...]:
+    """Four products of halves, added up so that none overflows."""
+    return (
+        *("uxth {B}, {0}", "asrs {A}, {0}, #16", "uxth {C}, {1}", "muls {E}, {b}, {c}", "lsrs {E}, {e}, #16"),
+        *("muls {C}, {c}, {a}", "adds {C}, {c}, {e}", "asrs {E}, {1}, #16", "muls {B}, {b}, {e}"),
+        *("muls {A}, {a}, {e}", "uxth {E}, {c}", "adds {B}, {b}, {e}", "asrs {C}, {c}, #16"),
+        *(f"asrs {{B}}, {{b}}, #16; {add_middle}", "adds {A}, {a}, {b}", "adds {d}, {a}, {2}"),
+    )
+
+
 FORMS: Forms = {
     "move": ("mov {d}, {0}",),
     "add": ("adds {d}, {0}, {1}",),
@@ -22,13 +33,9 @@ FORMS: Forms = {
     "subtract": ("subs {d}, {0}, {1}",),
     "multiply": ("muls {d}, {0}, {1}",),
     "multiply_add": ("muls {A}, {0}, {1}", "adds {d}, {2}, {a}"),
-    # Four products of halves. The last shift leaves the rounding bit in the carry.
-    "multiply_high": (
-        *("asrs {A}, {0}, #16", "uxth {B}, {0}", "uxth {C}, {1}", "muls {E}, {b}, {c}", "lsrs {E}, {e}, #16"),
-        *("muls {C}, {c}, {a}", "adds {C}, {c}, {e}", "asrs {E}, {1}, #16", "muls {B}, {b}, {e}"),
-        *("muls {A}, {a}, {e}", "uxth {E}, {c}", "adds {B}, {b}, {e}", "asrs {C}, {c}, #16"),
-        *("asrs {B}, {b}, #16; adcs {B}, {c}", "adds {A}, {a}, {b}", "adds {d}, {a}, {2}"),
-    ),
+    # The last shift leaves the rounding bit in the carry.
+    "multiply_high": _multiply_high("adcs {B}, {c}"),
+    "multiply_high_floor": _multiply_high("adds {B}, {b}, {c}"),
     "and": ("ands {d}, {0}, {1}",),
     "not_negative": ("asrs {A}, {0}, #31", "mvns {A}, {a}", "ands {d}, {a}, {0}"),
     "shift_right": ("asrs {d=0}, {1}",),
@@ -44,6 +51,7 @@ FORMS: Forms = {
         *("asrs {A}, {0}, #31", "mvns {A}, {a}", "ands {A}, {a}, {0}"),
         *("subs {B}, {#255}, {a}", "asrs {B}, {b}, #31", "orrs {A}, {a}, {b}", "uxtb {d}, {a}"),
     ),
+    "compare": ("cmp {0}, {1}",),
     "count_down": ("subs {d}, {0}, #1",),
     "load.int8": ("ldrb {d}, {at}; sxtb {d}, {d}",),
     "load.uint8": ("ldrb {d}, {at}",),
@@ -102,7 +110,7 @@ class Thumb1(Thumb):
             return [*super().encodable(f"mov {result}, {sources[0]}"), f"{name} {result}, {sources[1]}"]
         return super().encodable(text)
 
-    def repeat(self, label: int, counter: str, loop_bytes: int) -> list[str]:
+    def repeat(self, label: int, tested: Sequence[str], loop_bytes: int) -> list[str]:
         if loop_bytes <= _CONDITIONAL_BRANCH_BYTES:
             return [f"bne {label}b"]
         return [f"beq {label}f", f"b {label}b", f"{label}:"]

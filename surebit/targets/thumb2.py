@@ -1,6 +1,7 @@
 """The Thumb-2 instruction set of Armv7-M, and its DSP extension."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .instruction_set import Forms, InstructionSet, Line
@@ -18,6 +19,7 @@ BASE_FORMS: Forms = {
     "multiply": ("mul {d}, {0}, {1}",),
     "multiply_add": ("mla {d}, {0}, {1}, {2}",),
     "multiply_high": ("smull {A}, {B}, {0}, {1}", "add {B}, {b}, {a}, lsr #31", "add {d}, {b}, {2}"),
+    "multiply_high_floor": ("smull {A}, {B}, {0}, {1}", "add {d}, {b}, {2}"),
     "divide": ("sdiv {d}, {0}, {1}",),
     "and": ("and {d}, {0}, {1}",),
     "min": ("cmp {0}, {1}; ite lt; movlt {d}, {0}; movge {d}, {1}",),
@@ -36,6 +38,7 @@ BASE_FORMS: Forms = {
     "saturate_uint8.shifted": ("usat {d}, #8, {0}, asr #{i}",),
     "saturate_int16": ("ssat {d}, #16, {0}",),
     "saturate_int16.shifted": ("ssat {d}, #16, {0}, asr #{i}",),
+    "compare": ("cmp {0}, {1}",),
     "count_down": ("subs {d}, {0}, #1",),
     "load.int8": ("ldrsb {d}, {at}",),
     "load.uint8": ("ldrb {d}, {at}",),
@@ -63,6 +66,7 @@ DSP_FORMS: Forms = {
     "add_even_bytes": ("sxtab16 {d}, {0}, {1}",),
     "add_odd_bytes": ("sxtab16 {d}, {0}, {1}, ror #8",),
     "max_bytes": ("ssub8 {A}, {0}, {1}", "sel {d}, {0}, {1}"),
+    "multiply_high_floor": ("smmla {d}, {0}, {1}, {2}",),
     "multiply_high": ("smmlar {d}, {0}, {1}, {2}",),
 }
 
@@ -98,6 +102,8 @@ class Thumb(InstructionSet):
 
 @dataclass(frozen=True, eq=False)
 class Thumb2(Thumb):
+    spare_spills, operand_registers = 2, 2
+
     def reach(self, form: str) -> range:
         return range(-255, 4096)
 
@@ -119,7 +125,7 @@ class Thumb2(Thumb):
             return f"{name}s {{d}}, {{0}}, #{size}"
         return f"{name}w {{d}}, {{0}}, #{size}" if size < 4096 else None
 
-    def repeat(self, label: int, counter: str, loop_bytes: int) -> list[str]:
+    def repeat(self, label: int, tested: Sequence[str], loop_bytes: int) -> list[str]:
         return [f"bne {label}b"]
 
     def parse(self, text: str) -> Line:

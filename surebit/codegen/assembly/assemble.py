@@ -1,9 +1,13 @@
 """Runs the back end's stages, and picks the set of spills that gives the fewest cycles."""
 
+import functools
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import tvm_ffi
 from tvm import tirx
 
 from ...targets.instruction_set import InstructionSet, Line
@@ -13,12 +17,9 @@ from .cursors import place_cursors
 from .forms import fetch
 from .machine import Access, Bank, Block, Constant, DoesNotFit, Memory, Op, Register, bank_of
 from .park import park
-from .schedule import schedule
+from .schedule import Free, free_registers, is_overfull, schedule
 from .select import select
-from .spill import SLOT_BYTES, coldest_first, spill
-
-# One more spill often gains nothing by itself and makes the next one pay.
-_PATIENCE = 3
+from .spill import SLOT_BYTES, Holding, coldest_first, spill
 
 
 @dataclass(frozen=True)
@@ -37,28 +38,67 @@ class Estimate(NamedTuple):
     size: float
 
 
+@dataclass(frozen=True)
+class _Alike:
+    """Equal for routines that differ only in their names, which layers of one shape often have."""
+
+    function: tirx.PrimFunc
+
+    def __hash__(self) -> int:
+        return tvm_ffi.structural_hash(self.function.body, map_free_vars=True)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Alike) and tvm_ffi.structural_equal(self.function, other.function)
+
+
 def assemble(function: tirx.PrimFunc, target: Target) -> Assembly | None:
     """The routine as assembly, or None if the target's instructions and registers cannot express it."""
-    if (isa := target.instruction_set) is None:
-        return None
+    return _assemble(_Alike(function), target.instruction_set) if target.instruction_set else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _assemble(routine: _Alike, isa: InstructionSet) -> Assembly | None:
     try:
-        arguments, code = select(function, isa)
+        arguments, code = select(routine.function, isa)
         blocks = park(place_cursors(code, isa), arguments, isa)
     except DoesNotFit:
         return None
-    banks = _banks(blocks, isa)
-    candidates = coldest_first(blocks, arguments)
+    banks, candidates = _banks(blocks, isa), coldest_first(blocks, arguments)
+
+    def spilled(
+        count: int, longest: Holding, shortest: Holding
+    ) -> tuple[list[Block], list[Register], list[Free]] | None:
+        """Each block holds its spilled values for as long as its registers allow."""
+        holdings = [longest if block.repeats_from == i else Holding.THROUGH_BLOCKS for i, block in enumerate(blocks)]
+        while True:
+            code, incoming = _entered(
+                spill(blocks, arguments, candidates[:count], isa, holdings), arguments, banks, isa
+            )
+            free = free_registers(code, incoming, banks)
+            overfull = [i for i, own in enumerate(free) if is_overfull(own)]
+            if not overfull:
+                return code, incoming, free
+            if not count or any(holdings[i] is shortest for i in overfull):
+                return None
+            for i in overfull:
+                holdings[i] = Holding(holdings[i] + 1)
+
+    def fits(count: int) -> bool:
+        return spilled(count, Holding.THROUGH_BLOCKS, Holding.THROUGH_BLOCKS) is not None
+
+    fewest = 0 if fits(0) else bisect_left(range(len(candidates)), True, 1, key=fits)
     best, failures = None, 0
-    for count in range(len(candidates) + 1):
-        try:
-            spilled, incoming = _entered(spill(blocks, arguments, candidates[:count], isa), arguments, banks, isa)
-            scheduled = schedule(spilled, incoming, banks, isa)
-            assembly = _render(scheduled, allocate(scheduled, incoming, banks, isa), count * SLOT_BYTES, isa)
-        except DoesNotFit:
-            continue
-        if best is None or assembly.cycles < best.cycles:
-            best, failures = assembly, 0
-        elif (failures := failures + 1) == _PATIENCE:
+    for count in range(min(fewest, len(candidates)), len(candidates) + 1):
+        failures += best is not None
+        for longest in [Holding.THROUGH_LOOPS] + [Holding.CURSORS_THROUGH_LOOPS] * (count > 0 and isa.spare_spills > 0):
+            if (attempt := spilled(count, longest, Holding.FOR_ONE_USE)) is None:
+                continue
+            scheduled = schedule(attempt[0], attempt[2], isa)
+            with suppress(DoesNotFit):
+                assembly = _render(scheduled, allocate(scheduled, attempt[1], banks, isa), count * SLOT_BYTES, isa)
+                if best is None or assembly.cycles < best.cycles:
+                    best, failures = assembly, 0
+        if best and failures >= isa.spare_spills:
             break
     return best
 
@@ -110,11 +150,11 @@ def _texts(op: Op, names: Mapping[Register, str], isa: InstructionSet) -> list[s
         at = f"[{base}, {names[op.place.ramp]}]" if op.place.ramp else isa.address(base, op.place.offset)
     operands = (names[operand] for operand in op.operands if isinstance(operand, Register))
     text = op.template.format(*operands, d=op.result and names[op.result], e=op.second and names[op.second], at=at)
-    return [line for part in text.split("; ") for line in isa.encodable(part)]
+    return [line for part in text.split("; ") if part for line in isa.encodable(part)]
 
 
 def _parsed(texts: list[str], isa: InstructionSet) -> list[Line]:
-    return [isa.parse(text) for text in texts if text[0] != "." and text[-1] != ":"]
+    return [isa.parse(text) for text in texts if not text.startswith(".syntax") and text[-1] != ":"]
 
 
 def _render(blocks: list[Block], names: dict[Register, str], spill_bytes: int, isa: InstructionSet) -> Assembly:
@@ -126,8 +166,11 @@ def _render(blocks: list[Block], names: dict[Register, str], spill_bytes: int, i
         texts += leave if block is blocks[-1] else []
         sizes.append(sum(line.size for line in _parsed(texts, isa)))
         if block.repeats_from is not None:
-            counter = next(op.result for op in reversed(block.ops) if op.result)
-            jump = isa.repeat(block.repeats_from, names[counter], sum(sizes[block.repeats_from :]))
+            test = next(op for op in reversed(block.ops) if not op.place)
+            tested = [
+                names[each] for each in ([test.result] if test.result else test.operands) if isinstance(each, Register)
+            ]
+            jump = isa.repeat(block.repeats_from, tested, sum(sizes[block.repeats_from :]))
             texts, sizes[-1] = texts + jump, sizes[-1] + sum(line.size for line in _parsed(jump, isa))
             cycles += (block.trips - blocks[index + 1].trips) * isa.timing.jump_cycles
             largest_loop = max(largest_loop, sum(sizes[block.repeats_from :]))

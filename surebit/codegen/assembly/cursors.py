@@ -6,7 +6,7 @@ from itertools import islice, takewhile
 
 from ...targets.instruction_set import InstructionSet
 from .forms import fetch, with_constant
-from .machine import Access, Block, DoesNotFit, Loop, Memory, Op, Register, bank_of
+from .machine import Access, Bank, Block, Constant, DoesNotFit, Loop, Memory, Op, Register, bank_of
 
 # Only the relative weight of blocks matters, so any count well above 1 serves for the loop that the caller drives.
 _ASSUMED_COUNT = 8
@@ -68,7 +68,9 @@ class _Walker:
         served: list[Access] = []
         position = 0
         for access in accesses:
-            lowest = min(position, access.offset) if served else access.offset
+            # A vector reaches as far back as forward; other accesses have short encodings only forward.
+            own = access.offset - (self.isa.reach(access.form).start if bank_of(access) is Bank.VECTOR else 0)
+            lowest = min(position, own) if served else own
             if not all(self.reaches(each, lowest) for each in [access] + served * (lowest != position)):
                 break
             served.append(access)
@@ -106,12 +108,23 @@ class _Walker:
             if is_innermost and any(each.offset - self.at(cursor) not in self.isa.short_offsets for each in accesses):
                 self.move(cursor, self.serving(accesses))
         entry = {cursor: self.at(cursor) for cursor in strides}
+        # An innermost loop ends when a cursor gets to its end, which is one register that never changes.
+        runner = next((cursor for cursor, stride in strides.items() if stride and is_innermost and loop.count), None)
+        if runner and loop.count:
+            self.blocks[-1].ops.append(
+                with_constant(self.isa, "add", loop.counter, runner, strides[runner] * loop.count)
+            )
+        elif loop.count:
+            self.blocks[-1].ops.append(fetch(self.isa, loop.counter, Constant(loop.count)))
         first, outside = len(self.blocks), self.blocks[-1].trips
         self.blocks.append(Block(outside * (loop.count or _ASSUMED_COUNT), opens_loop=True))
         self.walk(loop.body)
         for cursor, stride in strides.items():
             self.move(cursor, entry[cursor] + stride)
             self.position[cursor] = entry[cursor] + stride * loop.count if loop.count else None
-        self.blocks[-1].ops.append(Op(self.isa.forms["count_down"][0], loop.counter, (loop.counter,)))
+        if runner:
+            self.blocks[-1].ops.append(Op(self.isa.forms["compare"][0], None, (runner, loop.counter)))
+        else:
+            self.blocks[-1].ops.append(Op(self.isa.forms["count_down"][0], loop.counter, (loop.counter,)))
         self.blocks[-1].repeats_from = first
         self.blocks.append(Block(outside))

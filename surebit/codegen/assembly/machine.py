@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 
@@ -10,7 +10,7 @@ class DoesNotFit(Exception):
     """The routine needs an instruction, an addressing mode or a register that the target lacks."""
 
 
-class Bank(Enum):
+class Bank(IntEnum):
     GENERAL = auto()
     SUMS = auto()
     VECTOR = auto()

@@ -7,28 +7,38 @@ from itertools import accumulate, pairwise
 
 from ...targets.instruction_set import InstructionSet
 from .forms import fetch
-from .machine import Bank, Block, Constant, DoesNotFit, Memory, Op, Operand, Register, bank_of, lifetimes
+from .machine import Bank, Block, Constant, Memory, Op, Operand, Register, bank_of, lifetimes
 
 # For each bank, how many of its registers are free at each moment.
 Free = dict[Bank, list[int]]
 
 
-def schedule(
-    blocks: list[Block], arguments: list[Register], banks: Mapping[Bank, Sequence[str]], isa: InstructionSet
-) -> list[Block]:
-    """The same blocks with registers as their only operands, and never more of them live than the target has."""
-    changes = {bank: [0] * (2 * sum(len(block.ops) for block in blocks) + 1) for bank in banks}
+def free_registers(blocks: list[Block], arguments: list[Register], banks: Mapping[Bank, Sequence[str]]) -> list[Free]:
+    """For each block, with each operand fetched just before its use."""
+    ops = [op for block in blocks for op in block.ops]
+    changes = {bank: [0] * (2 * len(ops) + 1) for bank in banks}
     for register, (first, last) in lifetimes(blocks, arguments).items():
         changes[register.bank][max(first, 0)] += 1
         changes[register.bank][last + 1] -= 1
     free = {bank: [len(names) - busy for busy in accumulate(changes[bank])] for bank, names in banks.items()}
-    scheduled, start = [], 0
-    for block in blocks:
-        stop = start + 2 * len(block.ops)
-        ops = _schedule_block(block.ops, {bank: counts[start:stop] for bank, counts in free.items()}, isa)
-        scheduled.append(replace(block, ops=ops))
-        start = stop
-    return scheduled
+    for index, op in enumerate(ops):
+        for operand in _fetched(op):
+            free[bank_of(operand)][2 * index] -= 1
+    starts = accumulate((2 * len(block.ops) for block in blocks), initial=0)
+    return [{bank: counts[start:stop] for bank, counts in free.items()} for start, stop in pairwise(starts)]
+
+
+def is_overfull(free: Free) -> bool:
+    return any(min(counts, default=0) < 0 for counts in free.values())
+
+
+def _fetched(op: Op) -> list[Memory | Constant]:
+    return [each for each in dict.fromkeys(op.operands) if isinstance(each, (Memory, Constant))]
+
+
+def schedule(blocks: list[Block], free: list[Free], isa: InstructionSet) -> list[Block]:
+    """The same blocks with registers as their only operands, and never more of them live than the target has."""
+    return [replace(block, ops=_schedule_block(block.ops, own, isa)) for block, own in zip(blocks, free, strict=True)]
 
 
 def _reserve(free: Free, operand: Operand, start: int, stop: int) -> bool:
@@ -40,14 +50,11 @@ def _reserve(free: Free, operand: Operand, start: int, stop: int) -> bool:
 
 
 def _schedule_block(ops: list[Op], free: Free, isa: InstructionSet) -> list[Op]:
-    fetched = [[each for each in dict.fromkeys(op.operands) if isinstance(each, Memory | Constant)] for op in ops]
+    fetched = [_fetched(op) for op in ops]
     uses: dict[Operand, list[int]] = defaultdict(list)
     for index, operands in enumerate(fetched):
         for operand in operands:
-            free[bank_of(operand)][2 * index] -= 1
             uses[operand].append(index)
-    if any(min(counts, default=0) < 0 for counts in free.values()):
-        raise DoesNotFit("out of registers")
 
     # Taking the gaps between uses in the order that they end keeps the most of them.
     gaps = [(later, earlier, operand) for operand, at in uses.items() for earlier, later in pairwise(at)]

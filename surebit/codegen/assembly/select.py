@@ -56,6 +56,7 @@ class _Selector:
         self.ramps: dict[int, Register] = {}
         # What the straight run of code that is being selected has at hand.
         self.splats: dict[Operand, Register] = {}
+        self.negations: dict[Operand, Register] = {}
         self.zeroed: dict[Register, Op] = {}
 
     def block(self, body: tirx.Stmt) -> None:
@@ -73,7 +74,8 @@ class _Selector:
             elif isinstance(statement, tirx.For) and statement.kind == tirx.ForKind.VECTORIZED and self.lane is None:
                 self.lane, self.lanes = statement.loop_var, statement.extent.value
                 self.block(statement.body)
-                self.lane, self.lanes, self.splats = None, 1, {}
+                self.lane, self.lanes = None, 1
+                self.forget()
             elif isinstance(statement, tirx.For):
                 self.loop(statement)
             else:
@@ -81,30 +83,35 @@ class _Selector:
 
     def loop(self, statement: tirx.For) -> None:
         if isinstance(statement.extent, tirx.IntImm):
-            loop = Loop(self.fetched(Register(), Constant(statement.extent.value)), statement.extent.value)
+            loop = Loop(Register(), statement.extent.value)
         elif statement.extent in self.registers and not self.loops:
             loop = Loop(self.registers[statement.extent], None)
         else:
             raise DoesNotFit("only the first loop may have a variable count")
         self.loops[statement.loop_var] = loop
-        outside, self.code, self.splats, self.zeroed = self.code, loop.body, {}, {}
+        outside, self.code, self.zeroed = self.code, loop.body, {}
+        self.forget()
         self.block(statement.body)
-        self.code, self.splats, self.zeroed = outside, {}, {}
+        self.code, self.zeroed = outside, {}
+        self.forget()
         outside.append(loop)
+
+    def forget(self) -> None:
+        self.splats, self.negations = {}, {}
 
     def store(self, statement: tirx.BufferStore) -> None:
         if not is_variable(statement.buffer):
             place = self.access(statement.buffer, statement, "store")
             value = self.operand(statement.value, byte=place.form.startswith("store.1"))
+            if isinstance(value, Access) and (value.form, place.form) == ("load.int8", "store.1"):
+                # The sign is not needed, and on some cores it costs an instruction.
+                value = value._replace(form="load.uint8")
             if bank_of(value) is not bank_of(place):
                 value = self.splat(value)
             self.code.append(Op(form_of(self.isa, place.form)[0], None, (value,), place))
             self.walked.add(statement.buffer)
-            self.splats = {
-                key: value
-                for key, value in self.splats.items()
-                if not isinstance(key, Access) or key.buffer is not place.buffer
-            }
+            if any(isinstance(key, Access) and key.buffer is place.buffer for key in (*self.splats, *self.negations)):
+                self.forget()
             return
         register = self.registers[statement.buffer]
         if self.lane is not None and register.bank is not Bank.VECTOR:
@@ -134,7 +141,7 @@ class _Selector:
         if terms is None or any(var is not None and var not in self.loops for var in terms):
             raise DoesNotFit("an index is not linear in the loop counters")
         strides = tuple((loop, terms[var] * size) for var, loop in self.loops.items() if terms[var])
-        kind = elements * size if action == "store" else "int32" if elements > 1 else element_type(buffer)
+        kind = elements * size if action == "store" else "int32" if elements * size == 4 else element_type(buffer)
         form, ramp = f"{action}.{kind}" + f".v{self.lanes}" * (lane_stride != 0), None
         if lane_stride not in (0, elements * size):
             form, ramp = f"{form}.spread", self.ramp(lane_stride)
@@ -207,13 +214,20 @@ class _Selector:
         if isinstance(last, tirx.IntImm) and len(args) == 2:
             return self.with_constant(name, operands[0], last.value, into)
         if shift := _constant_shift(last):
-            ending, shifted, amount = shift
+            ending, shifted, distance = shift
             operands.append(self.operand(shifted))
-            if self.form(f"{name}.{ending}", operands, byte, amount):
-                return self.emit(f"{name}.{ending}", operands, into, byte, amount)
+            if self.form(f"{name}.{ending}", operands, byte, distance):
+                return self.emit(f"{name}.{ending}", operands, into, byte, distance)
             direction = "shift_right" if ending == "shifted" else "shift_left"
-            return self.emit(name, [*operands[:-1], self.with_constant(direction, operands[-1], amount)], into, byte)
-        return self.emit(name, [*operands, self.operand(last)], into, byte)
+            return self.emit(name, [*operands[:-1], self.with_constant(direction, operands[-1], distance)], into, byte)
+        operands.append(self.operand(last))
+        if name == "shift_right" and bank_of(operands[0]) is Bank.VECTOR:
+            # A vector shifts only left, but by any signed amount.
+            name, amount = "shift_left", operands[1]
+            if amount not in self.negations or amount in self.mutable:
+                self.negations[amount] = self.emit("negate", [amount], vector=True)
+            operands[1] = self.negations[amount]
+        return self.emit(name, operands, into, byte)
 
     def with_constant(self, name: str, operand: Operand, value: int, into: Register | None = None) -> Register:
         if name == "subtract":

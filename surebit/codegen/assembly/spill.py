@@ -2,10 +2,12 @@
 
 from collections import Counter, defaultdict
 from dataclasses import replace
+from enum import IntEnum, auto
+from typing import Any
 
 from ...targets.instruction_set import InstructionSet
 from .forms import fetch
-from .machine import Bank, Block, Memory, Op, Operand, Register
+from .machine import Bank, Block, Memory, Op, Register
 
 SLOT_BYTES = 4
 
@@ -26,35 +28,66 @@ def coldest_first(blocks: list[Block], arguments: list[Register]) -> list[Regist
     return sorted(lasting, key=lambda register: sum(costs[register]))
 
 
-def spill(blocks: list[Block], arguments: list[Register], spilled: list[Register], isa: InstructionSet) -> list[Block]:
+class Holding(IntEnum):
+    """How long a spilled value stays in a register once it is loaded."""
+
+    THROUGH_LOOPS = auto()
+    CURSORS_THROUGH_LOOPS = auto()
+    THROUGH_BLOCKS = auto()
+    FOR_ONE_USE = auto()
+
+
+def spill(
+    blocks: list[Block],
+    arguments: list[Register],
+    spilled: list[Register],
+    isa: InstructionSet,
+    holdings: list[Holding],
+) -> list[Block]:
     slots = {register: Memory(None, SLOT_BYTES * i, "load.int32") for i, register in enumerate(spilled)}
-    store = isa.forms[f"store.{SLOT_BYTES}"][0]
 
-    def rewritten(ops: list[Op]) -> list[Op]:
-        last_write = {op.result: index for index, op in enumerate(ops)}
-        stand_ins: dict[Register, Register] = {}
+    def saving(register: Register, holder: Register) -> Op:
+        return Op(isa.forms[f"store.{SLOT_BYTES}"][0], None, (holder,), slots[register])
 
-        def renamed(operand: Operand) -> Operand:
-            if isinstance(operand, Memory) and operand.base in stand_ins:
-                return operand._replace(base=stand_ins[operand.base])
-            return stand_ins.get(operand, operand) if isinstance(operand, Register) else operand
-
-        result = []
+    result = [replace(block, ops=[]) for block in blocks]
+    result[0].ops += [saving(register, register) for register in arguments if register in slots]
+    for number, (block, holding) in enumerate(zip(blocks, holdings, strict=True)):
+        ops, uses = list(block.ops), defaultdict(list)
         for index, op in enumerate(ops):
-            used = [register for register in _touched(op) if register in slots]
-            if not used:
-                result.append(op)
-                continue
-            for register in used:
-                if register not in stand_ins:
-                    stand_ins[register] = Register(prefers_short=True)
-                    result += [fetch(isa, stand_ins[register], slots[register])] if register in op.reads() else []
-            written, place = op.result and stand_ins.get(op.result, op.result), op.place and renamed(op.place)
-            assert place is None or isinstance(place, Memory)
-            result.append(op._replace(result=written, operands=tuple(map(renamed, op.operands)), place=place))
-            if op.result in slots and last_write[op.result] == index:
-                result.append(Op(store, None, (stand_ins[op.result],), slots[op.result]))
-        return result
+            for register in dict.fromkeys(_touched(op)):
+                if register in slots:
+                    uses[register].append(index)
+        before: dict[int, list[Op]] = defaultdict(list)
+        after: dict[int, list[Op]] = defaultdict(list)
+        for register, at in uses.items():
+            is_cursor = any(
+                isinstance(each, Memory) and each.base is register
+                for i in at
+                for each in (*ops[i].operands, ops[i].place)
+            )
+            stays = block.repeats_from == number and (
+                holding is Holding.THROUGH_LOOPS or (holding is Holding.CURSORS_THROUGH_LOOPS and is_cursor)
+            )
+            for run in [[index] for index in at] if holding is Holding.FOR_ONE_USE else [at]:
+                writes = [index for index in run if ops[index].result is register]
+                # What is only read is left to the scheduler, like any other value in memory.
+                holder = Register(prefers_short=True) if stays or writes or is_cursor else slots[register]
+                if isinstance(holder, Register) and register in ops[run[0]].reads():
+                    (result[number - 1].ops if stays else before[run[0]]).append(fetch(isa, holder, slots[register]))
+                # A loop's counter is dead once the loop ends.
+                if isinstance(holder, Register) and writes and not (stays and writes[-1] == len(ops) - 1):
+                    (result[number + 1].ops if stays else after[writes[-1]]).append(saving(register, holder))
+                for index in run:
+                    ops[index] = _renamed(ops[index], register, holder)
+        for index, op in enumerate(ops):
+            result[number].ops += [*before.get(index, ()), op, *after.get(index, ())]
+    return result
 
-    saves = [Op(store, None, (register,), slots[register]) for register in arguments if register in slots]
-    return [replace(block, ops=(saves if block is blocks[0] else []) + rewritten(block.ops)) for block in blocks]
+
+def _renamed(op: Op, register: Register, holder: Register | Memory) -> Op:
+    def renamed(part: Any) -> Any:
+        if isinstance(part, Memory) and part.base is register:
+            return part._replace(base=renamed(register))
+        return holder if part is register else part
+
+    return op._replace(result=renamed(op.result), operands=tuple(map(renamed, op.operands)), place=renamed(op.place))

@@ -20,7 +20,7 @@ VECTOR_LANES = 4
 class ChannelBlock:
     """`tiles` runs of `lanes` output channels, from channel `first` of each group.
 
-    `requantizers` go by the first lane that each serves. With none, the routine stores each block's sum as it is.
+    Of `n` requantizers, each serves every `n`th lane. With none, the routine stores each block's sum as it is.
     The last step of a vector starts `overlap` terms early, so that it ends where the row does.
     """
 
@@ -32,12 +32,12 @@ class ChannelBlock:
     overlap: int
     dot: Dot
     widths: Widths
-    requantizers: dict[int, Requantizer]
+    requantizers: list[Requantizer]
     table: Table
 
     @property
     def finishes_vectors(self) -> bool:
-        return 0 < len(self.requantizers) < self.lanes
+        return self.dot.vector > 1 and self.lanes % VECTOR_LANES == 0
 
     @property
     def parts(self) -> int:
@@ -63,25 +63,24 @@ class Planner:
         weights = np.insert(weights, [count - count % dot.vector] * overlap, 0, axis=2)
         if not dot.accepts(weights) or not self._fits_without_bias(channels, dot):
             return None
-        together = VECTOR_LANES if dot.vector > 1 and lanes % VECTOR_LANES == 0 else 1
-        requantizers = {}
-        for lane in [] if self.raw else dot.order(lanes)[::together]:
-            requantizers[lane] = layer.requantizer(
-                channels[:, lane : lane + together].ravel(), dot.wraps, dot.gain(lane)
+        period, requantizers = min(dot.group if dot.gain(1) else 1, lanes), []
+        for lane in range(0 if self.raw else period):
+            requantizers.append(
+                layer.requantizer(channels[:, lane::period].ravel(), dot.wraps, dot.gain(lane), self.widths.total)
             )
             if self.tuned and requantizers[lane].short is None:
                 return None
-        table, packed = Table(len(channels)), dot.pack(weights)
+        table, packed, biases = Table(len(channels)), dot.pack(weights), layer.folded_bias[channels]
+        for lane, requantizer in enumerate(requantizers):
+            biases[:, lane::period] += requantizer.offset.reshape(len(channels), -1)
         if requantizers:
-            offsets = np.hstack([requantizers[lane].offset.reshape(-1, together) for lane in sorted(requantizers)])
-            biases = layer.folded_bias[channels] + offsets
             table.add("bias", wrap32(dot.spread(biases)) if self.widths.total <= 32 else biases)
         steps = packed.shape[1]
         if dot.nibbles:
             padded = np.pad(packed, [(0, 0), (0, steps % 2), (0, 0)])
             packed = padded[:, ::2] | padded[:, 1::2] << 4
         table.add("weights", packed)
-        for lane, requantizer in requantizers.items():
+        for lane, requantizer in enumerate(requantizers):
             requantizer.add_to(table, lane)
         return ChannelBlock(first, tiles, lanes, steps, packed.shape[2], overlap, dot, self.widths, requantizers, table)
 

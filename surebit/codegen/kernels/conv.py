@@ -1,6 +1,8 @@
 """Convolution and dense layers: gather a strip of inputs, then multiply it by each block of channels."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 from tvm import ir, tirx
@@ -21,23 +23,36 @@ _PORTABLE_SUMS = 4
 _PORTABLE_UNROLL = 4
 # Sums that wait for a 64-bit requantization take about this much RAM, where a tile allows.
 _WAITING_BYTES = 1024
+_RUNS = 16
+_TRIES = 4
 
 
 def conv_kernel(layer: WeightedLayer, tuning: Tuning) -> Kernel:
     """The cheapest plan that is proven: a tile that gives codes, or one that gives sums, or else plain C."""
     layer = layer.with_long_rows()
     if tuning.target.instruction_set and widest_block(tuning) == 32:
-        tiles = ranked_tiles(layer, tuning)
-        for raw in (False, True) if total_bits(layer, tuning) <= 32 else (True,):
-            refused: set[Dot] = set()
-            for tile in tiles:
-                if tile.dot not in refused and (plan := _Plan.of(layer, tuning, tile, tuned=True, raw=raw)):
-                    return plan.kernel()
-                refused.add(tile.dot)
+        kernels = []
+        for plan in islice(_tuned_plans(layer, tuning), _TRIES):
+            kernels.append(plan.kernel())
+            if all(map(tuning.fits, kernels[-1].routines.values())):
+                return kernels[-1]
+        if kernels:
+            return kernels[0]
     dot, pixels = replace(plain_dot(layer), product_dtype=product_dtype(layer, tuning)), min(layer.columns.outputs, 2)
-    plan = _Plan.of(layer, tuning, Tile(dot, pixels, _PORTABLE_SUMS // pixels, dot), tuned=False, raw=False)
-    assert plan, "plain C has no preconditions"
-    return plan.kernel()
+    plain = _Plan.of(layer, tuning, Tile(dot, pixels, _PORTABLE_SUMS // pixels, dot), tuned=False, raw=False)
+    assert plain, "plain C has no preconditions"
+    return plain.kernel()
+
+
+def _tuned_plans(layer: WeightedLayer, tuning: Tuning) -> Iterator["_Plan"]:
+    tiles = ranked_tiles(layer, tuning)
+    for raw in (False, True) if total_bits(layer, tuning) <= 32 else (True,):
+        refused: set[Dot] = set()
+        for tile in (tile for tile in tiles if tile.dot not in refused):
+            if plan := _Plan.of(layer, tuning, tile, tuned=True, raw=raw):
+                yield plan
+            else:
+                refused.add(tile.dot)
 
 
 def _weights_for_raw_rows(layer: WeightedLayer, halves: bool) -> Ints:
@@ -78,7 +93,19 @@ class _Plan:
             if (block := planner.block(*shape)) is None or (block.parts > 1 and block.dot.offsets(block.lanes).any()):
                 return None
             blocks.append(block)
+        if strip is None and len(blocks) > 1 and layer.outputs * width > _WAITING_BYTES:
+            # Each block reads the whole run, so a shorter one lets the output follow the input more closely.
+            run = min(run, -(-width // (_RUNS * tile.pixels)) * tile.pixels)
         return _Plan(layer, tuning, tile.pixels, strip.pixels if strip else run, strip, blocks, tuned)
+
+    def lead(self) -> int:
+        """How far the output has to start before the input, so that it only overwrites what has been read."""
+        if self.strip:
+            return self.strip.lead()
+        layer, together = self.layer, self.run if len(self.blocks) > 1 else self.tile_pixels
+        first = np.arange(0, layer.pixels, together)
+        written = np.minimum(first + together, layer.pixels) * layer.outputs * np.dtype(layer.output_dtype).itemsize
+        return int((written - first * layer.channels * np.dtype(layer.input_dtype).itemsize).max())
 
     def kernel(self) -> Kernel:
         layer, strip, width, b = self.layer, self.strip, self.layer.columns.outputs, KernelBuilder()
@@ -107,9 +134,7 @@ class _Plan:
                             self._multiply(b, block, group, source, to, pixels)
                         if finish:
                             finish.call(b, sums, group, out, first, pixels)
-        return b.kernel(
-            range(strip.lead(), ANY_LEAD) if strip and layer.may_overlap else range(0), widths=self.blocks[0].widths
-        )
+        return b.kernel(range(self.lead(), ANY_LEAD) if layer.may_overlap else range(0), widths=self.blocks[0].widths)
 
     def _multiply(
         self,
@@ -129,7 +154,9 @@ class _Plan:
         def call(tile_pixels: int, start: Index, count: Index, runs: int) -> None:
             product = MatrixProduct(block, tile_pixels, rows, pitch, out, out_pitch)
             routine = (
-                tuned_routine(product, self.tuning, runs) if self.tuned else product.routine(_PORTABLE_UNROLL, 1, False)
+                tuned_routine(product, self.layer.is_signed, self.tuning, runs)
+                if self.tuned
+                else product.routine(_PORTABLE_UNROLL, 1, tuned=False)
             )
             to = address(out, first_output + start * pixel_pitch + block.first)
             b.call(

@@ -4,6 +4,7 @@ In a plane neighbouring taps are neighbours in memory, so one instruction takes 
 to treat apart; and any number of channels is as good as any other.
 """
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -15,7 +16,7 @@ from ...numerics.bounds import Bounds
 from ...numerics.modular import wrap32
 from ...numerics.window import Axis
 from ..assembly import Estimate
-from ..builder import Builder, Index, Routine, address, load
+from ..builder import Builder, Expr, Index, Routine, address, load
 from .channel_block import VECTOR_LANES
 from .dots import ScalarDot
 from .fill import fill_routine
@@ -26,6 +27,9 @@ from .taps import TapRun
 from .tile_costs import TileCost, tile_cost
 from .weighted import WeightedLayer
 from .widths import product_dtype, total_bits
+
+# Gives an entry of a field in one channel's record.
+Reader = Callable[[Hashable, Index], Expr]
 
 _MAX_TILE = 8
 _MAX_VECTOR_TILE = 4
@@ -69,7 +73,7 @@ def _layouts(layer: WeightedLayer, tuning: Tuning, bits: int) -> list["_Layout"]
     paired = target.has("dot_halves") and bits == 32 and not has_vectors
     requantizer = layer.requantizer(channels, wraps=True, native_gain=None) if paired else None
     if requantizer is None or requantizer.short is None:
-        paired, requantizer = False, layer.requantizer(channels, wraps=False)
+        paired, requantizer = False, layer.requantizer(channels, wraps=False, bits=bits)
     tuned = bool(target.instruction_set and requantizer.short) and bits == 32
     for transposed in (False, True):
         layout = _Layout(
@@ -159,10 +163,16 @@ class _Tiling:
         """Rough cycles with code size priced in, to choose what the assembler gets to price exactly."""
         layout, outputs, taps = self.layout, -(-self.layout.along.outputs // self.layout.lanes), self.layout.down.taps
         tuning, isa = layout.tuning, layout.tuning.target.instruction_set
-        # An output's way from its bias to its code is as dear as in a plain tile.
-        one, two = (tile_cost(isa, ScalarDot(), pixels, 1) if isa else _ANY_TILE for pixels in (1, 2))
+        # Loads, products and an output's way from its bias to its code are as dear as in a plain tile.
+        one, two, four = (
+            tile_cost(isa, ScalarDot(), *shape, layout.layer.is_signed) if isa else _ANY_TILE
+            for shape in ((1, 1), (2, 1), (2, 2))
+        )
         output_cycles, output_bytes = two.fixed.cycles - one.fixed.cycles, two.fixed.size - one.fixed.size
-        load_cycles = 1.2 + (layout.lanes > 1 and layout.along.stride > 1)
+        product_cycles, load_cycles = 1.0, 1.2 + (layout.lanes > 1 and layout.along.stride > 1)
+        if isa and not layout.paired and layout.lanes == 1:
+            product_cycles = four.step.cycles - 2 * two.step.cycles + one.step.cycles
+            load_cycles = two.step.cycles - one.step.cycles - product_cycles + 0.2
 
         def cost(tile: int) -> tuple[float, float]:
             cycles = size = 0.0
@@ -170,7 +180,13 @@ class _Tiling:
                 products = run.products(tile)
                 loads = len({product.input for product in products}) + run.width
                 cycles += (
-                    count * taps * (len(products) + loads * (load_cycles + 0.03 * tile) + (not self.taps_unrolled) * 7)
+                    count
+                    * taps
+                    * (
+                        len(products) * product_cycles
+                        + loads * (load_cycles + 0.03 * tile)
+                        + (not self.taps_unrolled) * 7
+                    )
                 )
                 size += (taps if self.taps_unrolled else 1) * (4 * len(products) + 3 * loads)
             return (cycles + output_cycles * tile + 6, size + output_bytes * tile + 16) if tile else (0, 0)
@@ -190,6 +206,7 @@ class _Tiling:
             self._copy_channel(b, x, plane, c)
             for m in b.loop(multiplier, "m"):
                 channel = c * multiplier + m
+                read = self._reader(b, records, channel)
                 for row in b.unrolled(layout.down.outputs, self.rows, "row"):
                     runs = ((i * span, self.tile) for i in b.loop(tiles, "i"))
                     # A last vector overlaps the one before it.
@@ -198,8 +215,24 @@ class _Tiling:
                     )
                     for first, count in chain(runs, ends):
                         for lane in b.lanes(layout.lanes):
-                            self._tile(b, plane, records, out, channel, row, first + lane, count)
+                            self._tile(b, plane, read, out, channel, row, first + lane, count)
         return b.routine("depthwise", layout.tuned)
+
+    def _reader(self, b: Builder, records: Records, channel: Index) -> Reader:
+        """Where registers are plenty, a channel's constants stay in them."""
+        layout, isa = self.layout, self.layout.tuning.target.instruction_set
+        taps, columns = layout.down.taps * layout.along.taps, layout.requantizer.columns
+        keys: list[tuple[Hashable, Index]] = [
+            ("bias", 0),
+            *(("weights", i) for i in range(taps)),
+            *(((0, name), 0) for name in columns),
+        ]
+        if not (
+            isa and layout.tuned and self.taps_unrolled and len(keys) + self.tile <= isa.tile_registers > 2 * _MAX_TILE
+        ):
+            return lambda key, index: records.read(channel, key, index)
+        held = {(key, index): b.let("constant", records.read(channel, key, index)) for key, index in keys}
+        return lambda key, index: held[key, index]
 
     def _copy_channel(self, b: Builder, x: ir.Var, plane: ir.Var, channel: Index) -> None:
         layout, layer = self.layout, self.layout.layer
@@ -220,7 +253,7 @@ class _Tiling:
         self,
         b: Builder,
         plane: ir.Var,
-        records: Records,
+        read: Reader,
         out: ir.Var,
         channel: Index,
         row: Index,
@@ -228,17 +261,17 @@ class _Tiling:
         count: int,
     ) -> None:
         layout, layer, down, along = self.layout, self.layout.layer, self.layout.down, self.layout.along
-        sums = [b.variable(f"sum{i}", records.read(channel, "bias").astype(f"int{layout.bits}")) for i in range(count)]
+        sums = [b.variable(f"sum{i}", read("bias", 0).astype(f"int{layout.bits}")) for i in range(count)]
         row_width = sum(run.width * repeats for run, repeats in layout.runs)
         for ky in b.unrolled(down.taps, down.taps if self.taps_unrolled else 1, "ky"):
             start = (row * down.stride + ky * down.dilation) * layout.pitch + first * along.stride
             stored = ky * row_width
             for run, repeats in layout.runs:
                 for k in b.loop(repeats, "k"):
-                    weights = [records.read(channel, "weights", stored + k * run.width + i) for i in range(run.width)]
+                    weights = [read("weights", stored + k * run.width + i) for i in range(run.width)]
                     run.accumulate(sums, plane, start + k * (run.taps * along.dilation), weights)
                 start, stored = start + repeats * run.taps * along.dilation, stored + repeats * run.width
-        constants = layout.requantizer.read(records, channel, 0)
+        constants = [read((0, name), 0) for name in layout.requantizer.columns]
         for i, total in enumerate(sums):
             y, x = (first + i * layout.lanes, row) if layout.transposed else (row, first + i * layout.lanes)
             code = layout.requantizer.code(b, total.value, constants)

@@ -14,12 +14,12 @@ from ...options import Options
 from ...targets.target import Target
 from ..assembly import Assembly, assemble
 from ..builder import Builder, Routine
-from ..tir import callees
+from ..tir import TUNED, callees
 
 # Room enough for any arena, as the far end of a range of leads.
 ANY_LEAD = 2**62
 # One per cent of speed is worth this many per cent more flash: for code, and for weights.
-_FLASH_PER_SPEED = {"speed": (100, 100), "balanced": (8, 2), "ram": (8, 2), "size": (0.15, 0.01)}
+_FLASH_PER_SPEED = {"speed": (100, 100), "balanced": (8, 1.5), "ram": (8, 1.5), "size": (0.15, 0.01)}
 
 
 class Widths(NamedTuple):
@@ -85,6 +85,11 @@ class Tuning:
         cycles = 0.25 if target.has("multiply_sum.v16") else 1 if target.has("dot_halves") else 2.5
         prices = (reuse * cycles / share for share in _FLASH_PER_SPEED[options.optimize])
         return Tuning(target.under(options), options, cycles, *prices)
+
+    def fits(self, routine: tirx.PrimFunc) -> bool:
+        """Whether the routine is plain C, or assembly whose loops a cache can hold."""
+        assembly = assemble(routine, self.target) if routine.attrs.get(TUNED) else None
+        return assembly.largest_loop <= self.target.loop_bytes if assembly else not routine.attrs.get(TUNED)
 
     def cheapest(self, candidates: Iterable[Routine], calls: int = 1, tries: int = 1) -> Routine:
         """Of the first `tries` candidates that fit the target, the cheapest; or the last if none fits."""

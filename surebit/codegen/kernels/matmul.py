@@ -1,14 +1,15 @@
 """The heart of convolution and dense layers: rows of inputs times a block of output channels, a tile at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from tvm import ir
 
 from ...numerics.bounds import Ints
 from ...numerics.modular import wrap32
-from ...targets.instructions import dot_halves, even_bytes, odd_bytes, pick, wrapping_add, wrapping_multiply_add
+from ...targets.instructions import dot_halves, even_bytes, odd_bytes, pick, wrapping_add, wrapping_multiply
 from ..builder import Builder, Expr, Index, Routine, Variable, as_expr, load, load_word
 from ..tir import element_type
 from .channel_block import VECTOR_LANES, ChannelBlock
@@ -46,9 +47,10 @@ class MatrixProduct:
     def steps_per_read(self) -> int:
         return 2 if self.widens or self.block.dot.nibbles else 1
 
-    def routine(self, read_unroll: int, tile_unroll: int, tuned: bool) -> Routine:
+    def routine(self, read_unroll: int, tile_unroll: int, rolled: bool = False, tuned: bool = True) -> Routine:
+        """With `rolled`, a loop over the pixels, or over a lone pixel's groups of lanes, makes the codes."""
         b = Builder()
-        emitter = _Emitter(self, b, read_unroll)
+        emitter = _Emitter(self, b, read_unroll, rolled)
         for i in b.loop(b.count("count"), "i"):
             corrections = emitter.corrections(i)
             for tile in b.unrolled(self.block.tiles, tile_unroll, "tile"):
@@ -64,7 +66,8 @@ class MatrixProduct:
 
 
 class _Emitter:
-    def __init__(self, product: MatrixProduct, b: Builder, unroll: int) -> None:
+    def __init__(self, product: MatrixProduct, b: Builder, unroll: int, rolled: bool = False) -> None:
+        self.rolled = rolled
         self.product, self.block, self.dot, self.b, self.unroll = product, product.block, product.block.dot, b, unroll
         self.rows: ir.Var = b.buffer_like(product.rows, "rows")
         self.records: Records = self.block.table.bind(b)
@@ -100,13 +103,13 @@ class _Emitter:
                 total.set(wrapping_add(total.value, x) if ones is None else dot_halves(x, ones, total.value))
         factors = [factor for factor in dict.fromkeys(self.factors) if factor]
         return [
-            {factor: self.b.hold("correction", wrapping_multiply_add(total.value, factor, 0)) for factor in factors}
+            {factor: self.b.hold("correction", wrapping_multiply(total.value, factor)) for factor in factors}
             for total in totals
         ]
 
     def accumulate(
         self, i: Index, tile: Index, starts: list[list[Expr]], first_read: Index, steps: int
-    ) -> list[list[Expr]]:
+    ) -> list[list[Variable]]:
         """Adds some steps to `starts`, which is indexed by register and pixel."""
         b, dot, width = self.b, self.dot, self.block.step_width
         sums = [[b.variable(f"sum{r}_{p}", start) for p, start in enumerate(row)] for r, row in enumerate(starts)]
@@ -121,7 +124,7 @@ class _Emitter:
                     self.records.read(tile, "weights", at + place + lane) for place in range(0, width, dot.vector)
                 )
                 dot.step(b, sums, inputs, [dot.unpack(b, weight, step) for weight in stored])
-        return [[total.value for total in row] for row in sums]
+        return sums
 
     def parts(self) -> Iterator[tuple[Index, Index, int]]:
         """Each block of terms: its number, its first read and its steps."""
@@ -157,10 +160,10 @@ class _Emitter:
                     totals, self.accumulate(i, tile, corrected(zeros), first_read, steps), strict=True
                 ):
                     for total, part_sum in zip(row, sums, strict=True):
-                        total.add(part_sum)
-            self.finish(i, tile, [[total.value for total in row] for row in totals])
+                        total.add(part_sum.value)
+            self.finish(i, tile, totals)
 
-    def place(self, i: Index, tile: Index, pixel: int, lane: Index, part: Index = 0) -> Index:
+    def place(self, i: Index, tile: Index, pixel: Index, lane: Index, part: Index = 0) -> Index:
         parts, pitch = 1 if self.block.requantizers else self.block.parts, self.product.out_pitch
         return (
             i * (self.product.pixels * parts * pitch)
@@ -170,30 +173,58 @@ class _Emitter:
             + pixel * parts * pitch
         )
 
-    def finished(self, sums: list[list[Expr]]) -> Iterator[tuple[int, int, Expr]]:
+    def finished(self, sums: list[list[Variable]]) -> Iterator[tuple[int, int, Expr]]:
         """Lane by lane, so that the pixels share its constants."""
-        by_pixel = [self.dot.finish(self.b, [row[p] for row in sums]) for p in self.pixels]
+        by_pixel = [self.dot.finish(self.b, [row[p].value for row in sums]) for p in self.pixels]
         return ((lane, p, next(by_pixel[p])) for lane in self.dot.order(self.block.lanes) for p in self.pixels)
 
-    def store_sums(self, i: Index, tile: Index, part: Index, sums: list[list[Expr]]) -> None:
+    def store_sums(self, i: Index, tile: Index, part: Index, sums: list[list[Variable]]) -> None:
         for lane, p, held in self.finished(sums):
             self.b.store(self.out, self.place(i, tile, p, lane, part), held >> self.dot.gain(lane))
 
-    def finish(self, i: Index, tile: Index, sums: list[list[Expr]]) -> None:
-        for lane, p, held in self.finished(sums):
-            requantizer = self.block.requantizers[lane]
-            code = requantizer.code(self.b, held, requantizer.read(self.records, tile, lane))
-            self.b.store(self.out, self.place(i, tile, p, lane), code)
+    def finish(self, i: Index, tile: Index, sums: list[list[Variable]]) -> None:
+        b, requantizers, period = self.b, self.block.requantizers, len(self.block.requantizers)
 
-    def finish_vectors(self, i: Index, tile: Index, sums: list[list[Expr]]) -> None:
-        for first, requantizer in self.block.requantizers.items():
+        def constants(lane: int, first_lane: Index = 0) -> list[Expr]:
+            return requantizers[lane % period].read(self.records, tile, lane % period, first_lane + lane // period)
+
+        def store(pixel: Index, lane: int, held: Expr, values: list[Expr], first_lane: Index = 0) -> None:
+            b.store(
+                self.out,
+                self.place(i, tile, pixel, first_lane + lane),
+                requantizers[lane % period].code(b, held, values),
+            )
+
+        if not self.rolled:
+            for lane, p, held in self.finished(sums):
+                store(p, lane, held, constants(lane))
+        elif len(self.pixels) > 1:
+            shared = [[b.let("constant", value) for value in constants(lane)] for lane in range(self.block.lanes)]
+            for pixel, registers in self.in_turn("pixel", list(zip(*sums, strict=True))):
+                for lane, held in zip(self.dot.order(self.block.lanes), self.dot.finish(b, registers), strict=True):
+                    store(pixel, lane, held, shared[lane])
+        else:
+            size, variables = self.dot.registers(self.dot.group), [row[0] for row in sums]
+            for g, registers in self.in_turn("group", [variables[at : at + size] for at in range(0, len(sums), size)]):
+                for lane, held in zip(self.dot.order(self.dot.group), self.dot.finish(b, registers), strict=True):
+                    store(0, lane, held, constants(lane, g * (self.dot.group // period)), g * self.dot.group)
+
+    def in_turn(self, name: str, sets: Sequence[Sequence[Variable]]) -> Iterator[tuple[Index, list[Expr]]]:
+        """A loop in which each set of sums moves up to the registers of the first."""
+        for turn in self.b.loop(len(sets), name):
+            yield turn, [variable.value for variable in sets[0]]
+            for these, following in pairwise(sets):
+                for variable, successor in zip(these, following, strict=True):
+                    variable.set(successor.value)
+
+    def finish_vectors(self, i: Index, tile: Index, sums: list[list[Variable]]) -> None:
+        (requantizer,) = self.block.requantizers
+        for first in range(0, self.block.lanes, VECTOR_LANES):
             for lane in self.b.lanes(VECTOR_LANES):
-                bias, constants = (
-                    self.records.read(tile, "bias", lane + first),
-                    requantizer.read(self.records, tile, first, lane),
-                )
+                bias = self.records.read(tile, "bias", lane + first)
+                constants = requantizer.read(self.records, tile, 0, lane + first)
                 for p in self.pixels:
-                    held = pick(lane, *(row[p] for row in sums[first : first + VECTOR_LANES])) + bias
+                    held = pick(lane, *(row[p].value for row in sums[first : first + VECTOR_LANES])) + bias
                     self.b.store(
                         self.out, self.place(i, tile, p, lane + first), requantizer.code(self.b, held, constants)
                     )

@@ -13,7 +13,7 @@ from ...numerics.rounding import Requantization, Rescale
 from ...numerics.short_rescale import ShortRescale, shorten
 from ...numerics.staircase import Staircase
 from ...ops import RoundingStep
-from ...targets.instructions import multiply_high, saturate_int8, saturate_int16, saturate_uint8
+from ...targets.instructions import multiply_high, multiply_high_floor, saturate_int8, saturate_int16, saturate_uint8
 from ..builder import Builder, Expr, Index, as_expr
 from .table import Records, Table
 
@@ -30,10 +30,10 @@ def clamp(value: Expr, low: int, high: int) -> Expr:
     return saturate_int8(saturate_uint8(value) + (INT8_MAX - high + low)) + (high - INT8_MAX)
 
 
-def short_rescale(b: Builder, held: Expr, constants: Sequence[Index], nudge: bool) -> Expr:
+def short_rescale(b: Builder, held: Expr, constants: Sequence[Index], nudge: bool, floors: bool = False) -> Expr:
     multiplier, addend, shift = constants
     held = b.let("held", held) if nudge else held
-    scaled = multiply_high(held, multiplier, addend)
+    scaled = (multiply_high_floor if floors else multiply_high)(held, multiplier, addend)
     return (scaled + (held >> 31) if nudge else scaled) >> shift
 
 
@@ -61,6 +61,8 @@ class Requantizer:
     channels: int
     short: ShortRescale | None
     native_gain: int | None = 0
+    # A sum that is narrower than 32 bits has no room for the offset, which is then added afterward.
+    is_narrow: bool = False
 
     @staticmethod
     def plan(
@@ -75,7 +77,7 @@ class Requantizer:
 
     @property
     def offset(self) -> Ints:
-        return self.short.offset if self.short else np.zeros(self.channels, np.int64)
+        return self.short.offset if self.short and not self.is_narrow else np.zeros(self.channels, np.int64)
 
     @property
     def gain(self) -> Ints:
@@ -84,7 +86,8 @@ class Requantizer:
     @property
     def columns(self) -> dict[str, Ints]:
         if self.short:
-            return {"multiplier": self.short.multiplier, "addend": self.short.addend, "shift": self.short.shift}
+            line = {"multiplier": self.short.multiplier, "addend": self.short.addend, "shift": self.short.shift}
+            return line | ({"offset": self.short.offset} if self.is_narrow else {})
         return step_columns(self.contract.rescale)
 
     def add_to(self, table: Table, lane: int) -> None:
@@ -102,8 +105,8 @@ class Requantizer:
         if short is None:
             scaled = wide_rescale(b, held.astype("int64"), contract.rescale, constants)
             return tirx.min(tirx.max(b.let("scaled", scaled) + contract.zero_point, contract.low), contract.high)
-        held = held.astype("int32")
+        held = held.astype("int32") + (constants[3] if self.is_narrow else 0)
         if extra := int((short.gain - self.gain)[0]):
             held = held * (1 << extra) if extra > 0 else held >> -extra
-        scaled = short_rescale(b, held, constants, short.nudge)
+        scaled = short_rescale(b, held, constants[:3], short.nudge, short.floors)
         return clamp(scaled, contract.low, contract.high)

@@ -1,9 +1,11 @@
 """The cost model: which way of multiplying, which tile and how much unrolling suit a layer on a target."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from math import inf
+from typing import NamedTuple
 
 from ...numerics.quantization import INT8_MAX, INT8_MIN
+from ..assembly import assemble
 from ..builder import Routine
 from .chain_dots import PairedChainDot, WordChainDot
 from .dots import Dot, ScalarDot, VectorDot
@@ -13,8 +15,11 @@ from .paired_dots import SharedSumDot, UnpackingDot
 from .tile_costs import LOOP_CYCLES, TileCost, tile_cost
 from .weighted import WeightedLayer
 
-_MOST_PIXELS = 4
-_INPUT_SUM_CYCLES = 2.5
+_MOST_PIXELS = 5
+_INPUT_SUM_CYCLES, _INPUT_SUM_BYTES = 2.5, 45
+# Of a tile's code outside its steps, what does not shrink when its pixels are finished in a loop.
+_ROLLED_SHARE = 0.25
+_TURN_CYCLES, _TURN_BYTES = 4, 20
 # Of the calls, the routine's entry and its loop over pixels.
 _ROUTINE_BYTES = 100
 
@@ -69,8 +74,14 @@ def ranked_tiles(layer: WeightedLayer, tuning: Tuning) -> list[Tile]:
     for dot in _dots(layer, tuning):
         plain = plain_dot(layer)
         rest = dot if dot.partial else UnpackingDot(plain.shift) if dot.terms == 2 else plain
-        for pixels in range(1, min(layer.columns.outputs, _MOST_PIXELS) + 1):
-            room = min(isa.tile_registers - pixels, len(isa.sum_registers) if dot.vector > 1 else isa.tile_registers)
+        # One register has to reach the inputs of all the pixels.
+        reach = len(isa.reach(f"load.int8.v{dot.vector}" if dot.vector > 1 else "load.int8")) - dot.vector
+        pitch = layer.rows.taps * min(layer.columns.stride, layer.columns.taps) * layer.depth * dot.terms // dot.vector
+        for pixels in range(1, min(layer.columns.outputs, _MOST_PIXELS, reach // pitch + 1) + 1):
+            room = min(
+                isa.tile_registers - max(pixels, isa.operand_registers),
+                len(isa.sum_registers) if dot.vector > 1 else isa.tile_registers,
+            )
             counts = [n for n in range(dot.group, 17, dot.group) if pixels * dot.registers(n) <= room]
             counts = list(dict.fromkeys(min(n, outputs) if dot.partial and dot.vector == 1 else n for n in counts))
             tiles += [Tile(dot, pixels, n, rest) for n in counts if n <= outputs or n == counts[0]]
@@ -83,50 +94,73 @@ def _price(layer: WeightedLayer, tile: Tile, tuning: Tuning) -> float:
     image_rows = layer.pixels // width * layer.groups
     for _, tiles, lanes, dot in tile.blocks(layer.outputs // layer.groups):
         steps = -(-layer.weights[0].size // dot.terms)
-        price += tuning.weight_cycles * layer.groups * tiles * steps * tile_cost(isa, dot, 1, lanes).weight_bytes
+        price += (
+            tuning.weight_cycles
+            * layer.groups
+            * tiles
+            * steps
+            * tile_cost(isa, dot, 1, lanes, layer.is_signed).weight_bytes
+        )
         for pixels, runs in ((tile.pixels, width // tile.pixels), (width % tile.pixels, 1)):
             if pixels:
-                cost, runs = tile_cost(isa, dot, pixels, lanes), runs * image_rows
-                overhead = min(_Unrolling(cost, steps, tiles, runs, tuning).prices().values())
+                cost, runs = tile_cost(isa, dot, pixels, lanes, layer.is_signed), runs * image_rows
+                overhead = _unrollings(cost, dot, pixels, lanes, steps, tiles, runs, tuning)[0].price
                 price += runs * tiles * (steps * cost.step.cycles + cost.fixed.cycles) + overhead
                 price += runs * pixels * steps * _INPUT_SUM_CYCLES * dot.offsets(lanes).any()
     return price
 
 
-@dataclass(frozen=True)
-class _Unrolling:
-    cost: TileCost
-    reads: int
-    tiles: int
-    runs: int
-    tuning: Tuning
+class _Unrolling(NamedTuple):
+    """The arguments of `MatrixProduct.routine`, the bytes that they come to, and those with the loops' own cycles."""
 
-    def prices(self) -> dict[tuple[int, int], float]:
-        """For factors of the loop over reads and the loop over tiles: the loops' own cycles, and the code's bytes."""
-        limit, read_bytes, prices = self.tuning.target.loop_bytes, self.cost.step.size, {}
-        for factor in range(1, max(min(self.reads, int(limit / read_bytes)), 1) + 1):
-            iterations, rest = divmod(self.reads, factor)
-            tile_bytes = (factor + rest) * read_bytes + self.cost.fixed.size
-            for together in (1, 2, 4) if factor == self.reads else (1,):
-                size = (min(together, self.tiles) + self.tiles % together * (self.tiles > together)) * tile_bytes
-                loops = (iterations + 0.5 if iterations > 1 else 0) + 1 / min(together, self.tiles)
-                if (size <= limit and (iterations > 1 or not rest)) or factor == together == 1:
-                    cycles = self.runs * self.tiles * loops * LOOP_CYCLES
-                    price = cycles + self.tuning.byte_cycles * (size + _ROUTINE_BYTES)
-                    prices[factor, together] = price if size <= limit else float("inf")
-        return prices
+    factors: tuple[int, int, bool]
+    size: float
+    price: float
 
 
-def tuned_routine(product: MatrixProduct, tuning: Tuning, runs: int) -> Routine:
+def _unrollings(
+    cost: TileCost, dot: Dot, pixels: int, lanes: int, reads: int, tiles: int, runs: int, tuning: Tuning
+) -> list[_Unrolling]:
+    """From the cheapest. The last is the smallest, which may not fit."""
+    limit, options = tuning.target.loop_bytes - (pixels + 1) * _INPUT_SUM_BYTES * bool(dot.offsets(dot.group).any()), []
+    turns = 1 if dot.vector > 1 else pixels if pixels > 1 else lanes // dot.group if lanes % dot.group == 0 else 1
+    moves = pixels * dot.registers(lanes) * (turns - 1) + _TURN_CYCLES * turns
+    for rolled in (False, True)[:turns]:
+        fixed_bytes = cost.fixed.size * (
+            _ROLLED_SHARE + (1 - _ROLLED_SHARE) / turns if rolled else 1
+        ) + rolled * _TURN_BYTES * lanes * (pixels > 1)
+        for factor in range(1, max(min(reads, int(limit / cost.step.size)), 1) + 1):
+            iterations, rest = divmod(reads, factor)
+            tile_bytes = (factor + rest) * cost.step.size + fixed_bytes
+            for together in (1, 2, 4) if factor == reads and not rolled else (1,):
+                size = (min(together, tiles) + tiles % together * (tiles > together)) * tile_bytes
+                loops = (iterations + 0.5 if iterations > 1 else 0) + 1 / min(together, tiles)
+                price = runs * tiles * (loops * LOOP_CYCLES + rolled * moves) + tuning.byte_cycles * (
+                    size + _ROUTINE_BYTES
+                )
+                options += [_Unrolling((factor, together, rolled), size, price)] * (iterations > 1 or not rest)
+    smallest = min(options, key=lambda option: option.size)
+    return [
+        *sorted((each for each in options if each.size <= limit), key=lambda each: each.price),
+        smallest._replace(price=inf),
+    ]
+
+
+def tuned_routine(product: MatrixProduct, signed: bool, tuning: Tuning, runs: int) -> Routine:
     """`runs` is how many tiles of rows an inference asks of it."""
-    isa, block, per_read = tuning.target.instruction_set, product.block, product.steps_per_read
-    assert isa
-    cost = tile_cost(isa, block.dot, product.pixels, block.lanes)
-    read = cost.step._replace(size=per_read * (cost.step.size + 4 * product.widens * product.pixels))
-    reads = max((block.steps - (block.overlap > 0)) // block.parts // per_read, 1)
-    prices = _Unrolling(replace(cost, step=read), reads, block.tiles, runs, tuning).prices()
-
-    def routines() -> Iterator[Routine]:
-        yield from (product.routine(*factors, tuned=True) for factors in sorted(prices, key=prices.__getitem__))
-
-    return tuning.cheapest(routines())
+    target, block, per_read = tuning.target, product.block, product.steps_per_read
+    assert target.instruction_set
+    cost = tile_cost(target.instruction_set, block.dot, product.pixels, block.lanes, signed)
+    cost = replace(
+        cost, step=cost.step._replace(size=per_read * (cost.step.size + 4 * product.widens * product.pixels))
+    )
+    reads, largest = max((block.steps - (block.overlap > 0)) // block.parts // per_read, 1), inf
+    *options, smallest = _unrollings(cost, block.dot, product.pixels, block.lanes, reads, block.tiles, runs, tuning)
+    for option in options:
+        if option.size < largest:
+            assembly = assemble((routine := product.routine(*option.factors)).function, target)
+            if assembly and assembly.largest_loop <= target.loop_bytes:
+                return routine
+            # The next try has to be smaller by what this one was over.
+            largest = option.size - (assembly.largest_loop - target.loop_bytes if assembly else 0)
+    return product.routine(*smallest.factors)

@@ -76,6 +76,10 @@ class WeightedLayer:
         return self._rooms[wraps]
 
     @property
+    def is_signed(self) -> bool:
+        return self.contract.low < self.contract.zero_point
+
+    @property
     def may_overlap(self) -> bool:
         """C lets memory be read as one type and written as another only if either is a byte."""
         return self.groups == 1 and (
@@ -110,13 +114,14 @@ class WeightedLayer:
     def is_matrix_product(self) -> bool:
         return all(axis == _single_taps(axis.size) for axis in (self.rows, self.columns))
 
-    def requantizer(self, channels: Ints, wraps: bool, native_gain: int | None = 0) -> Requantizer:
+    def requantizer(self, channels: Ints, wraps: bool, native_gain: int | None = 0, bits: int = 32) -> Requantizer:
         contract = self.contract[channels]
         if not self.room(wraps).fits(32).all():
             return Requantizer(contract, len(channels), None)
         # Where each constant is used once, sharing them saves more in flash than a fitted line saves in time.
         compact = self.pixels == 1 and not np.ptp(contract.rescale.ratio)
-        return Requantizer.plan(contract, self.total[channels], self.room(wraps)[channels], native_gain, compact)
+        planned = Requantizer.plan(contract, self.total[channels], self.room(wraps)[channels], native_gain, compact)
+        return replace(planned, is_narrow=bits < 32)
 
     def without_idle_taps(self) -> "WeightedLayer":
         (rows, kept_rows), (columns, kept_columns) = self.rows.without_idle_taps(), self.columns.without_idle_taps()

@@ -81,6 +81,7 @@ RULES: dict[str, Callable[..., Value]] = {
     "dot_halves": lambda a, b, total: _multiply_halves((1, 1), a, b, _multiply_halves((0, 0), a, b, total)),
     **{instruction.name: partial(_multiply_halves, halves) for halves, instruction in MULTIPLY_HALVES.items()},
     "wrapping_multiply_add": _multiply_add,
+    "wrapping_multiply": lambda a, b: _multiply_add(a, b, Interval(0, 0)),
     "wrapping_add": lambda a, b: Linear.of(a) + Linear.of(b),
     "wrapping_subtract": lambda a, b: Linear.of(a) + Linear.of(b).times(-1),
     "wrapping_shift_left": _shift_left,
