@@ -9,7 +9,7 @@ from ...numerics.layout import Layout, Loop, shared_loops
 from ..builder import Builder, Index, address, as_expr, load, load_word
 from ..tir import element_bytes, element_type
 from .kernel import KernelBuilder, Tuning
-from .strided import UNTUNED_TYPES, Source, SourcedKernel, declare, leads_in_order, walk, with_inputs
+from .strided import UNTUNED_TYPES, Source, SourcedKernel, declare, leads_in_order, vector_lanes, walk, with_inputs
 
 _UNROLL = 8
 
@@ -27,7 +27,8 @@ def _in_words(layouts: Sequence[Layout], buffer: ir.Var, pitch: int) -> list[Loo
 
 class Mover:
     def __init__(self, b: Builder, tuning: Tuning) -> None:
-        self._b, self._tuned = b, tuning.target.instruction_set is not None
+        self._b, self._tuning, self._tuned = b, tuning, tuning.target.instruction_set is not None
+        self._unroll = _UNROLL if self._tuned and tuning.options.optimize != "size" else 1
 
     def move(
         self,
@@ -41,8 +42,11 @@ class Mover:
         r, layouts = Builder(), (source[1], target[1])
         x, out = r.buffer_like(source[0], "x"), r.buffer_like(target[0], "out")
         same = element_type(x) == element_type(out)
-        words = _in_words(layouts, out, pitch) if self._tuned and aligned and same else None
-        for at, to in walk(r, words or shared_loops(layouts), (0, 0), _UNROLL if self._tuned else 1):
+        loops, lanes = shared_loops(layouts), vector_lanes(self._tuning, element_bytes(out))
+        in_vectors = same and element_type(x) in ("int8", "int16") and loops and loops[-1][0] >= lanes > 1
+        lanes = lanes if in_vectors and loops[-1][1] == [1, 1] else 1
+        words = _in_words(layouts, out, pitch) if self._tuned and aligned and same and lanes == 1 else None
+        for at, to in walk(r, words or loops, (0, 0), self._unroll, lanes):
             if words:
                 r.store_word(out, to, load_word(x, at))
             else:
@@ -57,7 +61,7 @@ class Mover:
         if words:
             value = (value << 32 - bits) + sum(value % 2**bits << shift for shift in range(0, 32 - bits, bits))
         held = r.hold("padding", value)
-        for (to,) in walk(r, words or shared_loops([layout]), [0], _UNROLL if self._tuned else 1):
+        for (to,) in walk(r, words or shared_loops([layout]), [0], self._unroll):
             (r.store_word if words else r.store)(out, to, held)
         self._b.call(r.routine("fill", tuned=element_type(buffer) not in UNTUNED_TYPES), address(buffer, layout.offset))
 

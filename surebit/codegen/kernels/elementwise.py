@@ -1,6 +1,7 @@
 """Any elementwise layer, with broadcasting: as a table, as a fitted line, or else operator by operator."""
 
 from collections.abc import Callable, Mapping
+from itertools import starmap
 
 import numpy as np
 from tvm import ir
@@ -14,7 +15,7 @@ from .formula_code import FormulaCode, declare_tables, type_for
 from .kernel import KernelBuilder, Tuning
 from .linear import fit_line
 from .requantize import clamp
-from .strided import Source, SourcedKernel, can_tune, declare, leads_in_order, walk, with_inputs
+from .strided import Source, SourcedKernel, can_tune, declare, leads_in_order, vector_lanes, walk, with_inputs
 
 _UNROLLS = 8, 4, 2, 1
 _PORTABLE_UNROLL = 2
@@ -67,19 +68,23 @@ def elementwise_kernel(formula: Term, to: ops.Clamp, shape: Shape, tuning: Tunin
     read = [source.layout.broadcast(shape) for source in sources]
     loops = shared_loops([*read, written])
 
-    def routine(unroll: int) -> Routine:
+    def routine(unroll: int, lanes: int) -> Routine:
         r = Builder()
         *operands, result = map(r.buffer_like, (*buffers, out))
         own_tables = routine_tables(r, tables)
         element = _line_code(r, line, to) if line else FormulaCode(r, formula, own_tables).element
-        for *places, at in walk(r, loops, [0] * (len(sources) + 1), unroll):
+        for *places, at in walk(r, loops, [0] * (len(sources) + 1), unroll, lanes):
             values = zip(sources, map(loaded, sources, operands, places), strict=True)
             r.store(result, at, element(dict(values)))
         return r.routine("elements", tuned=can_tune(sources))
 
     most = 1 if len(terms_of(formula)) > _TERMS_UNROLLED and not line else _UNROLLS[0]
     most = most if tuning.target.instruction_set else min(most, _PORTABLE_UNROLL)
-    chosen = tuning.cheapest((routine(unroll) for unroll in _UNROLLS if unroll <= most), tries=3)
+    most = 1 if tuning.options.optimize == "size" else most
+    ways = [(unroll, 1) for unroll in _UNROLLS if unroll <= most]
+    if (lanes := vector_lanes(tuning)) > 1 and not tables:
+        ways = [(min(most, 4), lanes), (1, lanes), *ways]
+    chosen = tuning.cheapest(starmap(routine, ways), tries=3)
     pointers = (address(buffer, layout.offset) for buffer, layout in zip(buffers, read, strict=True))
     b.call(chosen, *pointers, address(out), *table_pointers(tables))
     inputs = [(source, layout) for source, layout in zip(sources, read, strict=True) if source.values is None]

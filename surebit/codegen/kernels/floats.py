@@ -1,12 +1,16 @@
 """The kernels at a model's float32 edges."""
 
 from collections.abc import Callable
+from functools import partial
 
+import numpy as np
 from tvm import tirx
 
 from ... import ops
+from ...numerics.float_steps import FloatSteps
 from ...numerics.layout import Layout, shared_loops
 from ..builder import Builder, Expr, load
+from .formula_code import clamp_code
 from .kernel import ANY_LEAD, Kernel, KernelBuilder
 from .strided import Source, SourcedKernel, declare, leads_in_order, walk, with_inputs
 
@@ -27,7 +31,28 @@ def _converting_kernel(
 
 
 def quantize_kernel(x: Source, to: ops.Quantize) -> SourcedKernel:
+    if to.high - to.low < 256 <= x.layout.size and (steps := FloatSteps.of(to.step, to.rule, _reach(to))):
+        return _converting_kernel(x, to.dtype, partial(_by_bits, steps, to))
     return _converting_kernel(x, to.dtype, lambda b: lambda real: _divided(b, real, to))
+
+
+def _reach(to: ops.Quantize) -> int:
+    return max(to.high - to.zero_point, to.zero_point - to.low)
+
+
+def _by_bits(steps: FloatSteps, to: ops.Quantize, b: KernelBuilder) -> Callable[[Expr], Expr]:
+    table = b.constant("thresholds", steps.thresholds.astype(np.int32))
+
+    def code(real: Expr) -> Expr:
+        bits = b.let("bits", tirx.reinterpret("int32", real))
+        size = b.let("size", tirx.min(bits & 2**31 - 1, int(steps.thresholds[-1])))
+        guess = b.let("guess", steps.guess(size, tirx.min))
+        # The difference is negative from the threshold on.
+        magnitude = guess - ((load(table, guess) - 1 - size) >> 31)
+        clamp = ops.Clamp(to.zero_point, to.low, to.high, to.dtype)
+        return clamp_code(magnitude * ((bits >> 31) * 2 + 1), (-(2**16), 2**16), clamp)
+
+    return code
 
 
 def _divided(b: Builder, real: Expr, to: ops.Quantize) -> Expr:

@@ -7,13 +7,15 @@ from tvm import ir, tirx
 
 from ...numerics.quantization import limits_of
 from ...numerics.window import Axis
-from ...ops import Clamp
+from ...ops import Clamp, DivideRound
 from ...ops.pool import rounded_mean_expr
 from ...targets.instructions import add_even_bytes, add_odd_bytes, low_half, max_bytes
 from ..builder import Builder, Expr, Index, Routine, address, as_expr, load, load_word, negation
 from ..tir import dtype_of
-from .formula_code import clamp_code
+from .formula import Head, Term
+from .formula_code import FormulaCode, clamp_code
 from .kernel import ANY_LEAD, Kernel, KernelBuilder, Tuning
+from .strided import vector_lanes
 
 # The sum of this many codes fits a half.
 _TAPS_IN_A_HALF = 256
@@ -51,11 +53,43 @@ def pool_kernel(layer: PoolLayer, tuning: Tuning) -> Kernel:
         if rows.interior and columns.interior:
             oy, ox = rows.interior.start, columns.interior.start
             first = layer.input_at(n, oy * rows.stride - rows.before, ox * columns.stride - columns.before)
-            b.call(_interior(layer, tuning, x, out), address(x, first), address(out, layer.output_at(n, oy, ox)))
+            b.call(
+                tuning.cheapest(_interiors(layer, tuning, x, out)),
+                address(x, first),
+                address(out, layer.output_at(n, oy, ox)),
+            )
         if has_border:
             _border(b, layer, x, out, n)
     # With no border, outputs are written in order and each lies at or before its own window.
     return b.kernel(range(0 if has_border else ANY_LEAD))
+
+
+def _interiors(layer: PoolLayer, tuning: Tuning, x: ir.Var, out: ir.Var) -> Iterator[Routine]:
+    if (lanes := vector_lanes(tuning)) > 1 and layer.channels % lanes == 0 and layer.bits <= 32:
+        yield _vector_interior(layer, lanes, x, out)
+    yield _interior(layer, tuning, x, out)
+
+
+def _windows(b: Builder, layer: PoolLayer) -> Iterator[tuple[Index, Index]]:
+    """Where each window of the interior starts, and its output."""
+    for oy in b.loop(len(layer.rows.interior), "oy"):
+        for ox in b.loop(len(layer.columns.interior), "ox"):
+            yield layer.input_at(0, oy * layer.rows.stride, ox * layer.columns.stride), layer.output_at(0, oy, ox)
+
+
+def _vector_interior(layer: PoolLayer, lanes: int, x: ir.Var, out: ir.Var) -> Routine:
+    """Vectors cannot divide, so a mean goes through a multiplier that is proven equal."""
+    b, taps, (low, high) = Builder(), layer.rows.taps * layer.columns.taps, limits_of(layer.dtype)
+    x, out, total = b.buffer_like(x), b.buffer_like(out), Head((low * taps, high * taps))
+    mean = Term(DivideRound("half-away"), (total, taps))
+    code = FormulaCode(b, Term(layer.clamp or Clamp(0, low, high, layer.dtype), (mean,))) if layer.averages else None
+    for source, to in _windows(b, layer):
+        for c in b.loop(layer.channels // lanes, "c"):
+            for lane in b.lanes(lanes):
+                window = _Window(b, layer, x, source + c * lanes + lane, layer.rows.taps, layer.columns.taps)
+                value = code.element({total: window.total()}) if code else window.scalar(tirx.max)
+                b.store(out, to + c * lanes + lane, value)
+    return b.routine("pool", tuned=True)
 
 
 def _interior(layer: PoolLayer, tuning: Tuning, x: ir.Var, out: ir.Var) -> Routine:
@@ -66,19 +100,16 @@ def _interior(layer: PoolLayer, tuning: Tuning, x: ir.Var, out: ir.Var) -> Routi
     in_words = by_bytes and layer.channels % 4 == 0 and (taps <= _TAPS_IN_A_HALF if layer.averages else not layer.clamp)
     lanes = 4 if in_words else 1
     together = 1 if layer.averages and in_words else max(_TAPS_UNROLLED // taps, 1)
-    for oy in b.loop(len(rows.interior), "oy"):
-        for ox in b.loop(len(columns.interior), "ox"):
-            for c in b.unrolled(layer.channels // lanes, min(together, 4), "c"):
-                source = layer.input_at(0, oy * rows.stride, ox * columns.stride) + c * lanes
-                window = _Window(b, layer, x, source, rows.taps, columns.taps)
-                to = layer.output_at(0, oy, ox) + c * lanes
-                if in_words and layer.averages:
-                    for lane, total in enumerate(window.sums_of_word()):
-                        b.store(out, to + lane, window.finish(total))
-                elif in_words:
-                    b.store_word(out, to, window.largest(max_bytes, load_word))
-                else:
-                    b.store(out, to, window.scalar(max_bytes if by_bytes else tirx.max))
+    for source, first in _windows(b, layer):
+        for c in b.unrolled(layer.channels // lanes, min(together, 4), "c"):
+            window, to = _Window(b, layer, x, source + c * lanes, rows.taps, columns.taps), first + c * lanes
+            if in_words and layer.averages:
+                for lane, total in enumerate(window.sums_of_word()):
+                    b.store(out, to + lane, window.finish(total))
+            elif in_words:
+                b.store_word(out, to, window.largest(max_bytes, load_word))
+            else:
+                b.store(out, to, window.scalar(max_bytes if by_bytes else tirx.max))
     return b.routine("pool", tuned)
 
 
@@ -132,13 +163,14 @@ class _Window:
 
     def scalar(self, larger: Callable[[Expr, Expr], Expr]) -> Expr:
         """One channel's output. On sign-extended codes `max_bytes` is also a maximum of the whole words."""
-        if not self.layer.averages:
-            return self.finish(self.largest(larger, load))
+        return self.finish(self.total() if self.layer.averages else self.largest(larger, load))
+
+    def total(self) -> Expr:
         dtype = "int64" if self.layer.bits > 32 else "int32"
         total = self.b.variable("sum", as_expr(0, dtype))
         for tap in self.taps():
             total.set(total.value + load(self.x, self.first + tap, dtype))
-        return self.finish(total.value)
+        return total.value
 
     def finish(self, value: Expr) -> Expr:
         low, high = limits_of(self.layer.dtype)

@@ -8,14 +8,14 @@ from tvm import tirx
 from ... import ops
 from ...numerics.bounds import Bounds
 from ...numerics.layout import Layout, Shape, shared_loops
-from ..builder import Builder, Expr, Index, Variable, address, as_expr
+from ..builder import Builder, Expr, Index, Routine, Variable, address, as_expr
 from .elementwise import loaded, routine_tables, table_pointers
 from .formula import Formula, Head, Leaf, Term, bounds_of, sources_of
 from .formula_code import FormulaCode, declare_tables, type_for
 from .kernel import KernelBuilder, Tuning
-from .strided import SourcedKernel, can_tune, declare, walk, with_inputs
+from .strided import SourcedKernel, can_tune, declare, vector_lanes, walk, with_inputs
 
-_LANES = 4
+_TOGETHER = 4
 _TERMS_UNROLLED = 16
 
 
@@ -78,40 +78,48 @@ def reduce_kernel(reduced: Reduced, head: Head, finish: Term, dtype: str, tuning
     axes, result_shape = reduced.operator.axes, reduced.operator.result_shape(reduced.shape)
     kept = [axis for axis in range(len(result_shape)) if axis not in axes]
     inner, outer, written = sources_of(reduced.operand), sources_of(finish), Layout.dense(result_shape)
-    b, r, sources = KernelBuilder(), Builder(), list(dict.fromkeys([*inner, *outer]))
+    b, sources = KernelBuilder(), list(dict.fromkeys([*inner, *outer]))
     buffers, tables = declare(b, sources), declare_tables(b, reduced.operand, finish)
     out = b.buffer("out", written.size, dtype)
-    own, result = dict(zip(sources, map(r.buffer_like, buffers), strict=True)), r.buffer_like(out)
-    own_tables = routine_tables(r, tables)
-    term, code = (FormulaCode(r, formula, own_tables) for formula in (reduced.operand, finish))
-
     read = [source.layout.broadcast(reduced.shape) for source in inner]
     layouts = [*read, *(source.layout.broadcast(result_shape) for source in outer), written]
     *loops, (size, strides) = shared_loops([layout.select(kept) for layout in layouts]) or [(1, [0] * len(layouts))]
     counter = Layout.dense([reduced.shape[axis] for axis in axes])
     over = shared_loops([*(layout.select(axes) for layout in read), counter])
     # Neighbouring results share a loop where their terms are neighbours too.
-    lanes = _LANES if inner and strides[0] == 1 else 1
-    unroll = _TERMS_UNROLLED // lanes // max(len(inner), 1) if tuning.target.instruction_set else 1
+    together = _TOGETHER if inner and strides[0] == 1 else 1
+    unrolls = tuning.target.instruction_set and tuning.options.optimize != "size"
+    unroll = max(_TERMS_UNROLLED // together // max(len(inner), 1), 1) if unrolls else 1
 
-    def tiles() -> Iterator[tuple[Index, int]]:
-        yield from ((tile * lanes, lanes) for tile in r.loop(size // lanes, "tile"))
-        yield from [(size - size % lanes, size % lanes)] * (size % lanes > 0)
+    def routine(in_vectors: bool) -> Routine:
+        r = Builder()
+        own, result = dict(zip(sources, map(r.buffer_like, buffers), strict=True)), r.buffer_like(out)
+        own_tables = routine_tables(r, tables)
+        term, code = (FormulaCode(r, formula, own_tables) for formula in (reduced.operand, finish))
 
-    for at in walk(r, loops, [0] * len(layouts)):
-        for first, width in tiles():
-            starts = [[a + (first + lane) * s for a, s in zip(at, strides, strict=True)] for lane in range(width)]
-            totals = [_Accumulator(r, reduced, term.is_tight) for _ in starts]
-            for *steps, index in walk(r, over, [0] * (len(inner) + 1), unroll):
+        def tiles() -> Iterator[list[Index]]:
+            for tile in r.loop(size // together, "tile"):
+                if in_vectors:
+                    yield from ([tile * together + lane] for lane in r.lanes(together))
+                else:
+                    yield [tile * together + lane for lane in range(together)]
+            yield from [list(range(size - size % together, size))] * (size % together > 0)
+
+        for at in walk(r, loops, [0] * len(layouts)):
+            for tile in tiles():
+                starts = [[a + i * stride for a, stride in zip(at, strides, strict=True)] for i in tile]
+                totals = [_Accumulator(r, reduced, term.is_tight) for _ in starts]
+                for *steps, index in walk(r, over, [0] * (len(inner) + 1), unroll):
+                    for total, start in zip(totals, starts, strict=True):
+                        places = zip(inner, start, steps, strict=False)
+                        total.take(term.element({x: loaded(x, own[x], a + step) for x, a, step in places}), index)
                 for total, start in zip(totals, starts, strict=True):
-                    places = zip(inner, start, steps, strict=False)
-                    total.take(term.element({x: loaded(x, own[x], a + step) for x, a, step in places}), index)
-            for total, start in zip(totals, starts, strict=True):
-                leaves: dict[Leaf, Expr] = {
-                    x: loaded(x, own[x], a) for x, a in zip(outer, start[len(inner) :], strict=False)
-                }
-                r.store(result, start[-1], code.element(leaves | {head: total.result(term.is_tight)}))
-    routine = r.routine("reduce", tuned=can_tune(sources))
+                    leaves: dict[Leaf, Expr] = {head: total.result(term.is_tight)}
+                    leaves |= {x: loaded(x, own[x], a) for x, a in zip(outer, start[len(inner) :], strict=False)}
+                    r.store(result, start[-1], code.element(leaves))
+        return r.routine("reduce", tuned=can_tune(sources))
+
+    chosen = tuning.cheapest(map(routine, [True] * (vector_lanes(tuning) == together > 1) + [False]))
     pointers = (address(buffer, source.layout.offset) for buffer, source in zip(buffers, sources, strict=True))
-    b.call(routine, *pointers, address(out), *table_pointers(tables))
+    b.call(chosen, *pointers, address(out), *table_pointers(tables))
     return with_inputs(b.kernel(), sources)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +10,9 @@ from tvm import ir, relax
 
 from ...numerics.layout import Layout, Loop
 from ..builder import Builder, Index
-from .kernel import ANY_LEAD, Kernel, KernelBuilder
+from .kernel import ANY_LEAD, Kernel, KernelBuilder, Tuning
 
+_VECTOR_BYTES = 16
 UNTUNED_TYPES = "uint16", "int64", "float32"
 
 
@@ -49,14 +51,27 @@ def declare(b: KernelBuilder, sources: Sequence[Source]) -> list[ir.Var]:
     return [inputs[source] if source.values is None else b.constant("values", source.values) for source in sources]
 
 
-def walk(b: Builder, loops: Sequence[Loop], at: Sequence[Index], unroll: int = 1) -> Iterator[list[Index]]:
-    """Yields the place in each layout, counted from `at`. The innermost loop is unrolled."""
+def vector_lanes(tuning: Tuning, itemsize: int = 4) -> int:
+    """How many items of this size the target's vectors hold, or 1."""
+    return _VECTOR_BYTES // itemsize if tuning.target.has("add.v4") else 1
+
+
+def walk(
+    b: Builder, loops: Sequence[Loop], at: Sequence[Index], unroll: int = 1, lanes: int = 1
+) -> Iterator[list[Index]]:
+    """Yields the place in each layout, counted from `at`. The innermost loop is unrolled, and may take vectors."""
     if not loops:
         yield list(at)
         return
     (size, strides), *inner = loops
-    for i in b.unrolled(size, 1 if inner else unroll, "i"):
-        yield from walk(b, inner, [start + i * stride for start, stride in zip(at, strides, strict=True)], unroll)
+    if inner or lanes == 1:
+        counts = b.unrolled(size, 1 if inner else unroll, "i")
+    else:
+        vectors = (i * lanes + lane for i in b.unrolled(size // lanes, unroll, "i") for lane in b.lanes(lanes))
+        counts = chain(vectors, range(size - size % lanes, size))
+    for i in counts:
+        places = [start + i * stride for start, stride in zip(at, strides, strict=True)]
+        yield from walk(b, inner, places, unroll, lanes)
 
 
 def leads_in_order(source: Source, read: Layout, written: Layout, dtype: str) -> range:
