@@ -1,6 +1,7 @@
 """Recognizes the run of Relax operators that makes one layer, and hands it to its kernel builder."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -21,7 +22,7 @@ from .kernels.bilinear import Resampling, bilinear_kernel
 from .kernels.copy import copy_kernel, take_kernel
 from .kernels.elementwise import elementwise_kernel
 from .kernels.floats import dequantize_kernel, float_softmax_kernel, quantize_kernel
-from .kernels.formula import Head
+from .kernels.formula import Head, viewed
 from .kernels.kernel import Kernel, Tuning
 from .kernels.pool import PoolLayer, pool_kernel
 from .kernels.reduce import Reduced, reduce_kernel
@@ -55,6 +56,8 @@ class LayerLowering:
     def __init__(self, function: relax.Function, tuning: Tuning, in_arena: bool = True) -> None:
         self.ranges, self._layers = Ranges(function), Layers(function)
         self._function, self._tuning, self._in_arena = function, tuning, in_arena
+        operands = (arg for node in self._layers.nodes.values() if node.operator for arg in node.args)
+        self._readers = Counter([*operands, *results(function)])
         self._placed = set(state_results(function))
 
     def lower(self) -> dict[relax.Var, Lowered | Alias]:
@@ -101,6 +104,8 @@ class LayerLowering:
         """The layers whose kernels read through views."""
         if isinstance(last.operator, ops.Clamp):
             return self._formula(last, last.operator)
+        if isinstance(last.operator, ops.View) and (fused := self._view_of_formula(last)):
+            return fused
         reader, whole = FormulaReader(self._layers, self.ranges), Layout.dense(shape_of(last.var))
         x, *others = map(reader.source, last.args)
         match last.operator:
@@ -150,6 +155,21 @@ class LayerLowering:
             case [(Resampling() as resampling, total)]:
                 return bilinear_kernel(resampling, total, finish, clamp.dtype)
         return elementwise_kernel(finish, clamp, shape_of(last.var), self._tuning)
+
+    def _view_of_formula(self, last: Node) -> SourcedKernel | None:
+        """An elementwise layer that only this view reads is computed in the view's order, and only where it looks."""
+        views, node = list[ops.View](), last
+        while isinstance(node.operator, ops.View):
+            views.insert(0, node.operator)
+            if self._readers[node.args[0]] > 1 or node.args[0] not in self._layers.nodes:
+                return None
+            node = self._layers.nodes[node.args[0]]
+        shape = shape_of(last.var)
+        if not isinstance(node.operator, ops.Clamp) or math.prod(shape) > math.prod(shape_of(node.var)):
+            return None
+        whole = FormulaReader(self._layers, self.ranges, lambda head: Head(self.ranges[head.var].bounds.extremes))
+        formula = viewed(whole.term(node), shape_of(node.var), views)
+        return elementwise_kernel(formula, node.operator, shape, self._tuning) if formula else None
 
     def _assemble(self, layer: LayerView, assemble: ops.Assemble) -> Lowered:
         """A part that is one run of the result is computed right there, unless it has another place already."""

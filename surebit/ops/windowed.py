@@ -18,7 +18,7 @@ class Window:
 
     @staticmethod
     def over(shape: Sequence[int], taps: Sequence[int], strides: Shape, dilations: Shape, padding: Shape) -> "Window":
-        """`padding` is top, left, bottom, right."""
+        """`padding` is top, left, bottom, right. A negative amount crops."""
         rows, columns = (
             Axis.padded(int(shape[1 + i]), int(taps[i]), strides[i], dilations[i], *padding[i::2]) for i in range(2)
         )
@@ -34,7 +34,8 @@ class Window:
     def taps(self, values: Ints, padding: int) -> Iterator[tuple[int, int, Ints]]:
         """Each tap's row and column, and the input that it sees at every output position."""
         axes = self.rows, self.columns
-        padded = np.pad(values, [(0, 0), *((a.before, a.after) for a in axes), (0, 0)], constant_values=padding)
+        padded = np.pad(values, [(0, 0), *((max(a.before, 0), a.after) for a in axes), (0, 0)], constant_values=padding)
+        padded = padded[:, max(-self.rows.before, 0) :, max(-self.columns.before, 0) :]
         for row, column in np.ndindex(self.rows.taps, self.columns.taps):
             seen = padded[:, row * self.rows.dilation :: self.rows.stride][:, : self.rows.outputs]
             yield (

@@ -1,4 +1,4 @@
-"""Folds padding and transposes into the windows and weights that follow them."""
+"""Folds padding, cropping and transposes into the windows and weights that follow them."""
 
 from dataclasses import replace
 
@@ -37,6 +37,8 @@ class _Folding:
                 return self.padded(node, conv, tuple(spans), source, pad, args)
             case ops.MaxPool2D() as pool, ops.Pad() as pad if source and pad.value == limits_of(dtype_of(node.var))[0]:
                 return self.padded(node, pool, pool.size, source, pad, args)
+            case ops.Conv2D() as conv, ops.Slice() as crop if source and source.var.same_as(node.args[0]):
+                return self.cropped(node, conv, source, crop, args)
             case ops.Conv2D() as conv, ops.Transpose() as transpose if source:
                 return self.permuted(node, conv, source, transpose, args)
         return None
@@ -58,10 +60,23 @@ class _Folding:
         widths[:, shape > 1] = np.array([pad.before, pad.after])[:, padded > 1]
         padding = widths[:, 1:3] + np.reshape(operator.padding, (2, 2))
         # Every window has to keep some of the input.
-        if widths[:, ::3].any() or (padding >= spans).any():
+        if widths[:, ::3].any() or (padding >= spans).any() or min(operator.padding) < 0:
             return None
         x = ops.Reshape(tuple((shape - widths.sum(0)).tolist()))(self.rewritten[source.args[0]])
         return replace(operator, padding=tuple(padding.ravel().tolist()))(x, *args[1:], **node.notes)
+
+    def cropped(
+        self, node: Node, conv: ops.Conv2D, source: Node, crop: ops.Slice, args: list[relax.Expr]
+    ) -> relax.Expr | None:
+        """A crop is negative padding, on a side that has none. One run of elements needs no copy as it is."""
+        after = np.subtract(shape_of(source.args[0]), crop.shape) - crop.starts
+        widths, padding = np.array([crop.starts, after]), np.reshape(conv.padding, (2, 2))
+        if set(crop.steps) != {1} or widths[:, ::3].any() or (widths[:, 1:3] * padding).any():
+            return None
+        if self.layers.strided(source.var)[1].is_dense:
+            return None
+        folded = replace(conv, padding=tuple((padding - widths[:, 1:3]).ravel().tolist()))
+        return folded(self.rewritten[source.args[0]], *args[1:], **node.notes)
 
     def permuted(
         self, node: Node, conv: ops.Conv2D, source: Node, transpose: ops.Transpose, args: list[relax.Expr]

@@ -1,24 +1,7 @@
-import numpy as np
 import pytest
-import tflite
 from random_models import KINDS, random_graph, side_by_side
-from support import noise, tflite_micro_tensors
+from support import assert_equals_tflite_micro
 from tflite_writer import ModelWriter
-
-import surebit
-from surebit.ops.interface import ports
-from surebit.ops.reference import run_reference
-
-
-def assert_equals_tflite_micro(path):
-    main = surebit.from_tflite(path)["main"]
-    inputs = noise(ports(main, "inputs"))
-    theirs, graph = tflite_micro_tensors(path, inputs), tflite.Model.GetRootAs(path.read_bytes()).Subgraphs(0)
-    trace = run_reference(main, inputs)
-    for layer, ours in trace.layers.items():
-        np.testing.assert_array_equal(ours.ravel(), theirs(graph.Operators(layer).Outputs(0)).ravel(), f"layer {layer}")
-    for index, ours in enumerate(trace.outputs):
-        np.testing.assert_array_equal(ours, theirs(graph.Outputs(index)))
 
 
 @pytest.mark.parametrize("kind", KINDS)

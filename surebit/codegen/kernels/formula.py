@@ -1,14 +1,15 @@
 """The elementwise operators of one layer as a formula, with one range for all the channels of each part."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
 from ... import ops
 from ...numerics.bounds import Bounds, Ints, ints
+from ...numerics.layout import Layout, Shape
 from .strided import Source
 
 
@@ -75,6 +76,24 @@ def tabulate(formula: Term, leaves: Mapping[Source, Ints]) -> Ints:
         args = [ints([arg]) if isinstance(arg, int) else values[arg] for arg in term.args]
         values[term] = term.operator.reference(*args, *([] if term.table is None else [term.table]))
     return values[formula]
+
+
+def viewed(formula: Term, shape: Shape, views: Sequence[ops.View]) -> Term | None:
+    """A formula for views of this one's result, which has that shape. None if strides cannot give its sources so."""
+    parts: dict[Formula, Formula] = {}
+    for part in parts_of(formula):
+        if isinstance(part, Term):
+            parts[part] = replace(part, args=tuple(parts.get(arg, arg) for arg in part.args))
+            continue
+        if isinstance(part, Head):
+            return None
+        layout: Layout | None = part.layout.broadcast(shape)
+        for view in views:
+            layout = layout and view.layout(layout)
+        if layout is None:
+            return None
+        parts[part] = replace(part, layout=layout)
+    return cast(Term, parts[formula])
 
 
 def narrowest(values: Ints) -> np.ndarray:
