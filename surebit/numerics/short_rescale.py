@@ -1,6 +1,8 @@
 """Finds a short 32-bit sequence that equals a requantization over a proven range. docs/arithmetic.md derives it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +15,9 @@ from .staircase import Staircase
 _MAX_FITTED_SHIFT = 21
 # An int8 weight times 2^7 still fits int16.
 _MAX_WEIGHT_GAIN = 7
+_MAX_BUMPS = 6
+# Float32 rounds a product by up to 2^-24 of itself, and a slope that is off by about as much may need fewer bumps.
+_SLOPE_CHANGES = np.arange(-16, 17) * 2.0**-26
 
 
 def clamp_base(low: int, high: int) -> int:
@@ -28,7 +33,8 @@ class ShortRescale:
     scaled = round(held * multiplier / 2^32) + addend, less one if `nudge` and held is negative
     code = clamp((scaled >> shift) + base)
 
-    With `floors` the product is rounded down, which some cores do faster.
+    With `floors` the product is rounded down, which some cores do faster. `bumps` has a column for each channel:
+    the accumulators at which `scaled` gets one more. Ties to even need that, and the rest of a column is `past_range`.
     """
 
     offset: Ints
@@ -39,6 +45,8 @@ class ShortRescale:
     nudge: bool
     base: int
     floors: bool = False
+    bumps: Ints | None = None
+    past_range: Ints | None = None
 
     @property
     def half(self) -> int:
@@ -47,6 +55,16 @@ class ShortRescale:
 
 def _scaled(short: ShortRescale, offset_sum: Ints) -> Ints:
     return (((offset_sum << short.gain) * short.multiplier + short.half) >> 32) + short.addend
+
+
+class _Window(NamedTuple):
+    """The heights at `origin` from which a line of this slope gives the right code everywhere but at `missed`."""
+
+    multiplier: int
+    origin: int
+    lowest: int
+    highest: int
+    missed: Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,35 +84,63 @@ class _Problem:
         gain, contract = np.maximum(short.gain, self.native_gain), self.stairs.contract
         fits = Bounds((self.room.low + short.offset) << gain, (self.room.high + short.offset) << gain).fits(32)
         fits &= Bounds(short.addend, short.addend).fits(32) & (short.multiplier >= 0) & (short.multiplier < 2**31)
-        held = np.where(fits, self.stairs.points + short.offset, 0)
+        points, expected, bumps = self.stairs.points, self.stairs.codes, short.bumps
+        if bumps is not None:
+            # Between these points the function is the line, which never decreases.
+            beside = np.clip(np.vstack([bumps - 1, bumps, bumps + 1]), points[0], points[-1])
+            points, expected = np.vstack([points, beside]), np.vstack([expected, contract(beside)])
+        held = np.where(fits, points + short.offset, 0)
         low, high = (_scaled(short, np.where(fits, end + short.offset, 0)) for end in (self.room.low, self.room.high))
-        fits &= Bounds(low - 1, high).fits(32) & (short.shift >= 0) & (short.shift < 32)
-        codes = ((_scaled(short, held) - (short.nudge & (held < 0))) >> short.shift) + short.base
-        return fits & (np.clip(codes, contract.low, contract.high) == self.stairs.codes).all(0)
+        fits &= Bounds(low - 1, high + _MAX_BUMPS).fits(32) & (short.shift >= 0) & (short.shift < 32)
+        extra = (0 if bumps is None else (points == bumps[:, None]).sum(0)) - 1 * (short.nudge & (held < 0))
+        codes = ((_scaled(short, held) + extra) >> short.shift) + short.base
+        return fits & (np.clip(codes, contract.low, contract.high) == expected).all(0)
 
     def finest_shifts(self, gain: Ints) -> Ints:
         """The largest shift whose multiplier fits int32."""
         slopes = self.stairs.slopes
         return np.where(slopes > 0, np.minimum(gain - 1 - np.frexp(slopes)[1], _MAX_FITTED_SHIFT), _MAX_FITTED_SHIFT)
 
-    def fit_lines(self, short: ShortRescale, channels: Mask) -> ShortRescale | None:
+    def fit_lines(self, short: ShortRescale, channels: Mask, may_bump: bool = False) -> ShortRescale | None:
         """Gives these channels the offset, multiplier and addend of a line that climbs their staircase."""
         columns = np.stack([short.offset, short.multiplier, short.addend])
         ideal = np.ldexp(self.stairs.slopes, 32 + short.shift - short.gain)
+        bumps = np.tile(self.stairs.points[-1] + 1, (_MAX_BUMPS, 1))
         for channel in np.flatnonzero(channels).tolist():
-            nearest = round(ideal[channel])
-            lines = (self._fit_line(short, channel, m) for m in (nearest, nearest + 1, nearest - 1) if 0 <= m < 2**31)
-            line = next(filter(None, lines), None) if short.shift[channel] >= 0 else None
-            if line is None:
+            if short.shift[channel] < 0:
                 return None
-            columns[:, channel] = line
-        fitted = replace(short, offset=columns[0], multiplier=columns[1], addend=columns[2])
+            for window in self._windows(short, channel, ideal[channel], may_bump):
+                if line := self._line_through(short, channel, window):
+                    columns[:, channel], bumps[: len(window.missed), channel] = line, window.missed
+                    break
+            else:
+                return None
+        used = bumps[(bumps <= self.stairs.points[-1]).any(1)]
+        fitted = replace(
+            short,
+            offset=columns[0],
+            multiplier=columns[1],
+            addend=columns[2],
+            bumps=used if len(used) else None,
+            past_range=self.stairs.points[-1] + 1,
+        )
         return fitted if self.proves(fitted).all() else None
 
-    def _fit_line(self, short: ShortRescale, channel: int, multiplier: int) -> tuple[int, int, int] | None:
+    def _windows(self, short: ShortRescale, channel: int, ideal: float, may_bump: bool) -> Iterator[_Window]:
+        """The most promising first."""
+        nearest = round(ideal)
+        windows = (self._window(short, channel, m) for m in (nearest, nearest + 1, nearest - 1) if 0 <= m < 2**31)
+        yield from (window for window in windows if not len(window.missed))
+        if may_bump:
+            multipliers = sorted({m for m in np.rint(ideal * (1 + _SLOPE_CHANGES)).astype(int).tolist() if m < 2**31})
+            others = (self._window(short, channel, multiplier) for multiplier in multipliers)
+            yield from sorted(
+                (each for each in others if len(each.missed) <= _MAX_BUMPS), key=lambda each: len(each.missed)
+            )
+
+    def _window(self, short: ShortRescale, channel: int, multiplier: int) -> _Window:
         points, codes, contract = self.stairs.points[:, channel], self.stairs.codes[:, channel], self.stairs.contract
-        gain, unit = int(short.gain[channel]), 1 << 32 + int(short.shift[channel])
-        slope = multiplier << gain
+        slope, unit = multiplier << int(short.gain[channel]), 1 << 32 + int(short.shift[channel])
         # Of a clamped stretch only the inner end constrains the line.
         origin = int(points[codes == contract.low].max(initial=points[0]))
         distance = (
@@ -102,8 +148,24 @@ class _Problem:
         )
         floors = (codes - short.base) * unit - distance * slope
         middle = int(floors[0]) + unit // 2
-        lowest = int(floors[codes > contract.low].max(initial=middle - unit))
         highest = int(floors[codes < contract.high].min(initial=middle)) + unit - 1
+        missed = (codes > contract.low) & (floors > highest)
+        lowest = int(floors[(codes > contract.low) & ~missed].max(initial=middle - unit))
+        if not missed.any():
+            return _Window(multiplier, origin, lowest, highest, points[:0])
+        # A bump lifts the line by 2^32.
+        return _Window(
+            multiplier,
+            origin,
+            max(lowest, int(floors[missed].max()) - 2**32),
+            highest,
+            np.unique(distance[missed]) + origin,
+        )
+
+    def _line_through(self, short: ShortRescale, channel: int, window: _Window) -> tuple[int, int, int] | None:
+        multiplier, origin, lowest, highest, _ = window
+        gain = int(short.gain[channel])
+        slope = multiplier << gain
         if lowest > highest:
             return None
         # The addend moves the line in coarse units of 2^32 and the offset in units of the slope; together they hit it.
@@ -121,7 +183,7 @@ class _Problem:
         """The shortest form: no nudge, and a shift that an instruction can hold as an immediate."""
         zeros = np.zeros_like(gain)
         short = ShortRescale(zeros, gain, zeros, zeros, zeros + self.finest_shifts(gain).min(), False, self.base, True)
-        return self.fit_lines(short, zeros == 0)
+        return self.fit_lines(short, zeros == 0, may_bump=self.stairs.contract.rescale.double_rounding is None)
 
     def with_own_shifts(self, nudge: bool) -> ShortRescale | None:
         """TFLite's own constants where they suit int32, and a fitted line for any other channel."""
@@ -130,7 +192,11 @@ class _Problem:
         addend = (1 << shift >> 1) + ((contract.zero_point - self.base) << shift)
         short = ShortRescale(0 * ones, ones, multiplier, addend, shift, nudge, self.base)
         wrong = ~self.proves(short)
-        return self.fit_lines(replace(short, shift=np.where(wrong, self.finest_shifts(ones), shift)), wrong)
+        return self.fit_lines(
+            replace(short, shift=np.where(wrong, self.finest_shifts(ones), shift)),
+            wrong,
+            not contract.rescale.double_rounding,
+        )
 
 
 def shorten(stairs: Staircase, room: Bounds, native_gain: int | None, compact: bool = False) -> ShortRescale | None:

@@ -25,6 +25,7 @@ FORMS: Forms = {
     "shift_left.v4": ("vshl.s32 {d}, {0}, {1}",),
     "shift_right.immediate.v4": ("vshr.s32 {d}, {0}, #{i}",),
     "shift_left.immediate.v4": ("vshl.s32 {d}, {0}, #{i}",),
+    "count_equal.v4": ("vpt.i32 eq, {1}, {2?}; vaddt.i32 {d=0}, {d}, {#1}",),
     "not_negative.v4": ("vmov.i32 {A}, #0", "vmax.s32 {d}, {0}, {a}"),
     "saturate_int8.v4": ("vqshl.s32 {A}, {0}, #24", "vshr.s32 {d}, {a}, #24"),
     "saturate_int8.v4.byte": ("vqmovnb.s32 {A}, {0}", "vqmovnb.s16 {d}, {a}"),

@@ -171,6 +171,12 @@ def multiply_high_floor(a: Expr, b: Expr, addend: Expr) -> Expr:
 
 
 @_instruction
+def count_equal(count: Expr, a: Expr, b: Expr) -> Expr:
+    """The count, plus one if a equals b."""
+    return count + tirx.EQ(a, b).astype("int32")
+
+
+@_instruction
 def saturate_int8(value: Expr) -> Expr:
     """The nearest value from -128 to 127."""
     return tirx.min(tirx.max(value, -128), 127)

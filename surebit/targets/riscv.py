@@ -38,6 +38,7 @@ FORMS: Forms = {
     "and": ("and {d}, {0}, {1}",),
     "min": (*_DIFFERENCE_IF_LESS, "xor {d}, {a}, {1}"),
     "max": (*_DIFFERENCE_IF_LESS, "xor {d}, {a}, {0}"),
+    "count_equal": ("xor {A}, {1}, {2}", "seqz {A}, {a}", "add {d}, {0}, {a}"),
     "not_negative": ("srai {A}, {0}, 31", "not {A}, {a}", "and {d}, {a}, {0}"),
     "shift_right": ("sra {d}, {0}, {1}",),
     "shift_right.immediate": ("srai {d}, {0}, {i}",),

@@ -24,6 +24,7 @@ BASE_FORMS: Forms = {
     "and": ("and {d}, {0}, {1}",),
     "min": ("cmp {0}, {1}; ite lt; movlt {d}, {0}; movge {d}, {1}",),
     "max": ("cmp {0}, {1}; ite gt; movgt {d}, {0}; movle {d}, {1}",),
+    "count_equal": ("cmp {1}, {2}; it eq; addeq {d=0}, {d}, #1",),
     "not_negative": ("bic {d}, {0}, {0}, asr #31",),
     "shift_right": ("asr {d}, {0}, {1}",),
     "shift_right.immediate": ("asr {d}, {0}, #{i}",),
@@ -130,7 +131,7 @@ class Thumb2(Thumb):
 
     def parse(self, text: str) -> Line:
         name, _, operands = text.partition(" ")
-        short = name in ("mov", "ite", "cmp")
+        short = name in ("mov", "it", "ite", "cmp")
         if name in _ACCESS_BYTES and (access := _SHORT_ACCESS.fullmatch(operands)):
             size = _ACCESS_BYTES[name]
             limit = 1024 * (size == 4) if access[1] == "sp" else 32 * size

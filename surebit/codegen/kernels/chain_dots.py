@@ -22,7 +22,7 @@ from ...targets.instructions import (
 )
 from ..builder import Builder, Expr, Variable
 from .dots import Dot
-from .paired_dots import add_dots, join_halves
+from .paired_dots import add_dots, halves_fit, join_halves
 
 
 def _links(by_lane: Ints) -> Ints:
@@ -93,6 +93,13 @@ class PairedChainDot(_ChainDot):
 
     def accepts(self, weights: Ints) -> bool:
         return bool(Bounds.of_values(_links(weights)).fits(16).all())
+
+    def signs(self, weights: Ints) -> Ints:
+        signs = super().signs(weights)
+        for lane in (lane for lane in range(weights.shape[1]) if lane % 4):
+            before = weights[:, lane - 1] * signs[:, lane - 1, None]
+            signs[:, lane] = np.where(halves_fit(before, weights[:, lane]), 1, -1)
+        return signs
 
     def spread(self, by_lane: Ints) -> Ints:
         return _links(by_lane).reshape(len(by_lane), -1, *by_lane.shape[2:])

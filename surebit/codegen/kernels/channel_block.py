@@ -61,20 +61,23 @@ class Planner:
         weights, count = self.weights[channels], self.weights.shape[1]
         overlap = -count % dot.vector
         weights = np.insert(weights, [count - count % dot.vector] * overlap, 0, axis=2)
+        signs = np.ones_like(channels) if self.raw else dot.signs(weights)
+        weights = weights * signs[..., None]
         if not dot.accepts(weights) or not self._fits_without_bias(channels, dot):
             return None
         period, requantizers = min(dot.group if dot.gain(1) else 1, lanes), []
         for lane in range(0 if self.raw else period):
-            requantizers.append(
-                layer.requantizer(channels[:, lane::period].ravel(), dot.wraps, dot.gain(lane), self.widths.total)
-            )
-            if self.tuned and requantizers[lane].short is None:
+            own = channels[:, lane::period].ravel()
+            requantizer = layer.requantizer(own, dot.wraps, dot.gain(lane), self.widths.total)
+            signed = requantizer.with_signs(signs[:, lane::period].ravel(), layer.room(dot.wraps)[own])
+            if signed is None or (self.tuned and signed.short is None):
                 return None
+            requantizers.append(signed)
         table, packed, biases = Table(len(channels)), dot.pack(weights), layer.folded_bias[channels]
         for lane, requantizer in enumerate(requantizers):
             biases[:, lane::period] += requantizer.offset.reshape(len(channels), -1)
         if requantizers:
-            table.add("bias", wrap32(dot.spread(biases)) if self.widths.total <= 32 else biases)
+            table.add("bias", wrap32(dot.spread(biases * signs)) if self.widths.total <= 32 else biases)
         steps = packed.shape[1]
         if dot.nibbles:
             padded = np.pad(packed, [(0, 0), (0, steps % 2), (0, 0)])

@@ -56,6 +56,10 @@ class Dot(ABC):
     def accepts(self, weights: Ints) -> bool:
         return bool(Bounds.of_values(weights + self.shift).fits(8).all())
 
+    def signs(self, weights: Ints) -> Ints:
+        """For each record and lane, -1 where the lane is better off summing the negated weights."""
+        return np.ones(weights.shape[:2], np.int64)
+
     def spread(self, by_lane: Ints) -> Ints:
         """From something that each lane is to have added, what each register needs."""
         return by_lane

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ...numerics.bounds import Ints
+from ...numerics.bounds import Bounds, Ints, Mask
 from ...numerics.modular import wrap32
 from ...targets.instructions import dot_halves, even_bytes, odd_bytes, unsigned_even_bytes, wrapping_subtract
 from ..builder import Builder, Expr, Variable
@@ -16,6 +16,12 @@ from .dots import Dot
 
 def join_halves(low: Ints, high: Ints) -> NDArray[np.int32]:
     return wrap32((high << 16) + (low & 0xFFFF))
+
+
+def halves_fit(low: Ints, high: Ints) -> Mask:
+    """Along the last axis, whether `low + 256 * high` is always an int16. Beside -128 only one sign of `low` is."""
+    halves = low + 256 * high
+    return Bounds(halves.min(-1), halves.max(-1)).fits(16)
 
 
 def add_dots(sums: list[Variable], inputs: list[Expr], halves: Expr) -> None:
@@ -86,7 +92,13 @@ class SharedSumDot(_PairedDot):
 
     def accepts(self, weights: Ints) -> bool:
         stored = weights + self.offsets(weights.shape[1])[:, None]
-        return super().accepts(weights) and bool((self._half(stored[:, :-1:2], stored[:, 1::2]) >= -(2**15)).all())
+        return super().accepts(weights[:, ::2]) and bool(halves_fit(stored[:, :-1:2], stored[:, 1::2]).all())
+
+    def signs(self, weights: Ints) -> Ints:
+        signs = super().signs(weights)
+        if not (self.unsigned or self.shift):
+            signs[:, 1::2] = np.where(halves_fit(weights[:, :-1:2], weights[:, 1::2]), 1, -1)
+        return signs
 
     def gain(self, lane: int) -> int:
         return 8 * (lane % 2)

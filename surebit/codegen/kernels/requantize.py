@@ -1,19 +1,28 @@
 """From a finished sum to an output code, by the shortest sequence that is proven equal to the contract."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from tvm import tirx
 
-from ...numerics.bounds import Bounds, Ints
+from ...numerics.bounds import Bounds, Ints, ints
+from ...numerics.modular import wrap32
 from ...numerics.quantization import INT8_MAX, INT8_MIN
 from ...numerics.rewritten_rescale import rewritten
 from ...numerics.rounding import Requantization, Rescale
 from ...numerics.short_rescale import ShortRescale, shorten
 from ...numerics.staircase import Staircase
 from ...ops import RoundingStep
-from ...targets.instructions import multiply_high, multiply_high_floor, saturate_int8, saturate_int16, saturate_uint8
+from ...targets.instructions import (
+    count_equal,
+    multiply_high,
+    multiply_high_floor,
+    saturate_int8,
+    saturate_int16,
+    saturate_uint8,
+)
 from ..builder import Builder, Expr, Index, as_expr
 from .table import Records, Table
 
@@ -31,9 +40,12 @@ def clamp(value: Expr, low: int, high: int) -> Expr:
 
 
 def short_rescale(b: Builder, held: Expr, constants: Sequence[Index], nudge: bool, floors: bool = False) -> Expr:
-    multiplier, addend, shift = constants
-    held = b.let("held", held) if nudge else held
+    """Any constant past the first three is a value of `held` that gets a bump."""
+    multiplier, addend, shift, *bumps = constants
+    held = b.let("held", held) if nudge or bumps else held
     scaled = (multiply_high_floor if floors else multiply_high)(held, multiplier, addend)
+    for bump in bumps:
+        scaled = count_equal(scaled, held, bump)
     return (scaled + (held >> 31) if nudge else scaled) >> shift
 
 
@@ -63,6 +75,8 @@ class Requantizer:
     native_gain: int | None = 0
     # A sum that is narrower than 32 bits has no room for the offset, which is then added afterward.
     is_narrow: bool = False
+    # -1 for a channel whose register holds the negated value; its multiplier is negated to match.
+    signs: Ints | int = 1
 
     @staticmethod
     def plan(
@@ -75,6 +89,14 @@ class Requantizer:
             short = shorten(Staircase.of(contract, total), room, native_gain, compact)
         return Requantizer(contract, len(total.low), short, native_gain)
 
+    def with_signs(self, signs: Ints, room: Bounds) -> "Requantizer | None":
+        if signs.min() > 0:
+            return self
+        if self.short is None or self.short.nudge:
+            return None
+        lowest = (room.low + self.short.offset) << np.maximum(self.short.gain, self.gain)
+        return replace(self, signs=signs) if (lowest > -(2**31)).all() else None
+
     @property
     def offset(self) -> Ints:
         return self.short.offset if self.short and not self.is_narrow else np.zeros(self.channels, np.int64)
@@ -83,12 +105,17 @@ class Requantizer:
     def gain(self) -> Ints:
         return self.short.gain if self.short and self.native_gain is None else 0 * self.offset + (self.native_gain or 0)
 
-    @property
+    @cached_property
     def columns(self) -> dict[str, Ints]:
-        if self.short:
-            line = {"multiplier": self.short.multiplier, "addend": self.short.addend, "shift": self.short.shift}
-            return line | ({"offset": self.short.offset} if self.is_narrow else {})
-        return step_columns(self.contract.rescale)
+        if (short := self.short) is None:
+            return step_columns(self.contract.rescale)
+        line = {"multiplier": short.multiplier * self.signs, "addend": short.addend, "shift": short.shift}
+        bumps = ints([] if short.bumps is None else wrap32((short.bumps + short.offset) * self.signs << short.gain))
+        return (
+            ({"offset": short.offset} if self.is_narrow else {})
+            | line
+            | {f"bump{i}": row for i, row in enumerate(bumps)}
+        )
 
     def add_to(self, table: Table, lane: int) -> None:
         for name, values in self.columns.items():
@@ -97,7 +124,12 @@ class Requantizer:
             add((lane, name), values.astype(np.int32 if Bounds.of_values(values).fits(32).all() else np.int64))
 
     def read(self, records: Records, row: Index, lane: int, index: Index = 0) -> list[Expr]:
-        return [records.read(row, (lane, name), index) for name in self.columns]
+        """`index` picks among the channels of one record. Bumps that it has in no record are left out."""
+        names = list(self.columns)
+        if self.short and self.short.bumps is not None and isinstance(index, int):
+            unused = (self.short.bumps == self.short.past_range).reshape(len(self.short.bumps), records.rows, -1)
+            names = names[: len(names) - unused[..., index].all(1).sum()]
+        return [records.read(row, (lane, name), index) for name in names]
 
     def code(self, b: Builder, held: Expr, constants: list[Expr]) -> Expr:
         """`constants` are one channel's values of `columns`."""
@@ -105,8 +137,8 @@ class Requantizer:
         if short is None:
             scaled = wide_rescale(b, held.astype("int64"), contract.rescale, constants)
             return tirx.min(tirx.max(b.let("scaled", scaled) + contract.zero_point, contract.low), contract.high)
-        held = held.astype("int32") + (constants[3] if self.is_narrow else 0)
+        held = held.astype("int32") + (constants[0] if self.is_narrow else 0)
         if extra := int((short.gain - self.gain)[0]):
             held = held * (1 << extra) if extra > 0 else held >> -extra
-        scaled = short_rescale(b, held, constants[:3], short.nudge, short.floors)
+        scaled = short_rescale(b, held, constants[self.is_narrow :], short.nudge, short.floors)
         return clamp(scaled, contract.low, contract.high)

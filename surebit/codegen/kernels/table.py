@@ -59,7 +59,7 @@ class Table:
 
 class Records:
     def __init__(self, table: Table, buffers: dict[str, ir.Var]) -> None:
-        self._table, self._buffers = table, buffers
+        self.rows, self._table, self._buffers = table.rows, table, buffers
         self._widths = {dtype: table._width(dtype) for dtype in buffers}
 
     def read(self, row: Index, key: Hashable, index: Index = 0) -> Expr:
