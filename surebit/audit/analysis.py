@@ -167,7 +167,7 @@ def _parts(function: relax.Function, compiled: dict[tuple[int, int], LayerInfo])
         if isinstance(operator, Scan):
             yield from ((index, part) for _, part in _parts(operator.body, {}))
         elif total := operator.accumulator(*ranges.operands(view.head)):
-            yield index, _analyzed(view, total, layers, ranges, compiled.get(view_key(view)))
+            yield index, _analyzed(view, total, layers, ranges, compiled.get(view_key(view)) if compiled else None)
 
 
 def _analyzed(view: LayerView, total: Bounds, layers: Layers, ranges: Ranges, compiled: LayerInfo | None) -> _Part:

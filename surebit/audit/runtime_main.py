@@ -67,20 +67,23 @@ def _litert(resolver: str, data: bytes, _: dict[int, str]) -> Runner:
     return lambda sample: (outputs(sample), dict(zip(written, layers(sample), strict=True)))
 
 
-def onnxruntime_session(content: bytes) -> Any:
+def onnxruntime_session(content: bytes, keeps_int8: bool = False) -> Any:
     """On x86 without VNNI, the default kernels for uint8 times int8 saturate each pair of products at 16 bits."""
     import onnxruntime
+    from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
     def session(precise: str) -> Any:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         options.add_session_config_entry("session.x64quantprecision", precise)
+        # To use its integer kernels it turns int8 into uint8, which it cannot do to a tensor that is an output.
+        options.add_session_config_entry("session.qdqisint8allowed", str(int(keeps_int8)))
         return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
 
     try:
         return session("1")
-    except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
-        # The setting makes all weights unsigned, and no kernel takes those with int8 inputs.
+    except (errors.NotImplemented, errors.Fail):
+        # The setting makes weights unsigned, which fails with int8 inputs and with some shared initializers.
         return session("0")
 
 
@@ -88,7 +91,7 @@ def _onnxruntime(data: bytes, names: dict[int, str]) -> Runner:
     import onnx
 
     def runner(content: bytes, wanted: list[str] | None) -> Callable[[list[Any]], list[Any]]:
-        session = onnxruntime_session(content)
+        session = onnxruntime_session(content, keeps_int8=wanted is not None)
         inputs = [port.name for port in session.get_inputs()]
         return lambda sample: session.run(wanted, dict(zip(inputs, sample, strict=True)))
 

@@ -27,6 +27,13 @@ def test_the_json_has_a_row_for_each_operator_of_the_file(example, tmp_path):
     assert saved["layer0_min"].shape == surebit.compile(example).inputs[0].shape
 
 
+def test_an_operator_of_several_layers_lists_the_channels_of_each(shared):
+    (phases,) = surebit.analyze(surebit.compile(shared / "cases" / "transpose_conv.tflite")).layers
+    assert phases.accumulator.max == max(channel.accumulator.max for channel in phases.channels)
+    lstm = surebit.analyze(surebit.compile(shared / "models" / "tflm_mnist_lstm.tflite")).layers[0]
+    assert len(lstm.channels) == 2 * 4 * 20
+
+
 def test_the_text_names_a_wrap_and_shows_channels(path):
     text = cli("analyze", one_dense(path, [[127, 127], [1, 1]], [2**30, 0], ratio=3.0), "--channels").stdout
     assert "channel 1" in text and "1 of 2 channels: the sum is shifted left" in text and "4,295,226,376" in text

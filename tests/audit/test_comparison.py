@@ -63,3 +63,17 @@ def test_the_litert_contract_is_desktop_literts_on_convolution_and_dense_layers(
         outputs.append(model.dense(model.reshape(x, (72, 64)), rng.integers(-127, 128, (16, 64)), *rest))
     assert surebit.diff(model.save(path, *outputs), "litert", "runtime:litert", random=8).same
     assert len(surebit.diff(path, "tflite-micro", "runtime:litert", random=8).layers) == len(outputs)
+
+
+def test_real_runtimes_differ_from_each_other(shared):
+    pytest.importorskip("ai_edge_litert"), pytest.importorskip("tflite_micro")
+    noise = np.random.default_rng(0).integers(-128, 128, (100, 32, 32, 3), np.int8)
+
+    def differing(model, runtime, inputs):
+        return (
+            surebit.diff(shared / "models" / model, "runtime:tflite-micro", runtime, inputs=inputs).outputs[0].samples
+        )
+
+    assert 0 < differing("mlperf_ic.tflite", "runtime:litert-reference", noise) < 10
+    assert differing("mlperf_ic.tflite", "runtime:litert-optimized", noise) > 50
+    assert differing("mlperf_ad.tflite", "runtime:litert", noise.reshape(100, -1)[:, :640]) == 100

@@ -35,3 +35,10 @@ def test_the_self_test_names_the_vector_that_shows_a_wrong_tie_rule(path, tmp_pa
     assert (inputs["all real zero"] == 5).all() and inputs["negatives"].max() <= 5
     assert [outputs[f"layer0: high saturation edge, {side}"].item() for side in ("under", "over")] == [126, 127]
     assert made.files == surebit.vectors(path, surebit.Options(rounding="half-away"), name="net").files
+
+
+@pytest.mark.parametrize("name", ["microwakeword_okay_nabu_v2_logit.tflite", "mlperf13_kws_qdq.onnx"])
+def test_state_and_floats(shared, tmp_path, tool, name):
+    surebit.compile(shared / "models" / name, name="net").write(tmp_path)
+    surebit.vectors(shared / "models" / name, name="net").write(tmp_path)
+    assert self_test(tmp_path, tool("gcc")) == 0

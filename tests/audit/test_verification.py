@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from random_models import random_graph
+from random_operators import mixed_graph
 from support import cli, one_dense
 
 import surebit
@@ -148,6 +149,22 @@ def test_random_graphs_verify(path, tmp_path, seed, rounding):
     options = surebit.Options(rounding=rounding, input_range=[(-5, 100)] * (seed % 2))
     surebit.compile(random_graph(path, seed)[1], options=options).write(tmp_path)
     assert surebit.verify(tmp_path, path).failures == []
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_the_checker_derives_the_bounds_of_all_operators(path, dtype):
+    for seed in range(6):
+        mixed_graph(path, seed, dtype)
+        certificate = json.loads(surebit.compile(path).files["model_certificate.json"])
+        assert checker.check_claims(surebit.load(path)["main"], None, [], certificate["claims"]) == [], seed
+
+
+def test_the_range_of_a_float_input_is_certified(shared, tmp_path):
+    model = shared / "models" / "mlonmcu_kws_qdq.onnx"
+    surebit.compile(model, options=surebit.Options(input_range=[(0.0, 1.0)]), name="net").write(tmp_path)
+    assert surebit.verify(tmp_path, model).passed
+    edit(tmp_path, lambda c: c["enforced_ranges"].clear())
+    assert "outside the claimed bounds" in failure(tmp_path, model)
 
 
 def test_check_catches_a_narrowed_sum_that_only_the_extreme_input_overflows(path):

@@ -67,6 +67,7 @@ def _dequantized(call: Call, position: int, scale: int | None, zero: int, axis: 
     if isinstance(x, Constant):
         steps = np.asarray(x.values - zero_points)
         return Constant(x.shape, np.asarray(steps * scales), steps, np.broadcast_to(scales, x.shape))
+    x = call.lowering.quantized(x, grid) if (grid := exact_grid(x)) else x
     x = replace(x, dtype="float32", origin=call.index) if isinstance(x, Codes) else replace(x, dtype="float32")
     if isinstance(x, Codes) and scales.size == zero_points.size == 1:
         return replace(x, scale=scales.item(), zero_point=x.zero_point + zero_points.item())
