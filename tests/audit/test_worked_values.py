@@ -133,6 +133,5 @@ def test_the_error_of_one_rounding(path):
     ratio, layer = scales[0] * scales[1] / scales[2], analyzed(writer.save(path), rounding="litert")
     stored = float(np.float32(scales[0]) * np.float32(scales[1]) / np.float32(scales[2]))
     assert layer.error_bound >= 0.5 + 12800 * abs(stored - ratio) > 0.5
-    layer, stored = analyzed(path, rounding="tflite-single"), float(np.float32(scales[0] * scales[1])) / scales[2]
-    stored = round(stored * 2**38) / 2**38
+    layer, stored = analyzed(path, rounding="tflite-single"), round(ratio * 2**38) / 2**38
     assert layer.real_error_bound == pytest.approx(scales[2] * (0.5 + 12800 * abs(stored - ratio)), rel=1e-12)

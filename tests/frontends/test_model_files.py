@@ -33,7 +33,7 @@ def hex_lines(data, form="0x{:02x}", separator=",\n  "):
         lambda data: f"  {hex_lines(data)}\n",
         lambda data: (
             '\ufeff/* é {1, 2} */\r\n#include "m.h"\r\nconst int dims[] = {1, 28, 300};\r\nnamespace a {\r\n'
-            + f"alignas(16) const uint8_t m[{len(data)}] ALIGN =\r\n{{ // data\r\n{hex_lines(data, '{}u')},\r\n}};\r\n}}"
+            + f"alignas(8) uint8_t m[{len(data)}] ALIGN =\r\n{{ // data\r\n{hex_lines(data, '{}u')},\r\n}};\r\n}}"
         ),
         lambda data: f"const int8_t m[] = {{{hex_lines(np.frombuffer(data, np.int8).tolist(), '{}')}}};",
         lambda data: 'const char m[] =\n  "' + hex_lines(data, "\\x{:02x}", '"\n  "').replace(", ", "") + '";',

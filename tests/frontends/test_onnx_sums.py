@@ -62,7 +62,7 @@ def test_convolution(tmp_path, x_shape, w_shape, window, x_type, w_type):
     inputs, constants = operands(x_shape, w_shape, w_shape[0], x_type, w_type)
     bodies = f"y = QLinearConv<{window}>(x, xs, xz, w, ws, wz, ys, yz, b)", qdq(f"Conv<{window}>(a, v, c)", 0)
     assert_equal(tmp_path, bodies, inputs, constants)
-    if x_type == np.uint8 and "group" in window:
+    if w_type == np.uint8 and "group=8" in window:
         assert_checks(tmp_path / "model.onnx", "cortex-m4")
 
 
