@@ -26,11 +26,16 @@ class Footprint:
     model_flash: int
 
 
+def flash_contents(image: Path) -> dict[int, bytes]:
+    """By address."""
+    with image.open("rb") as file:
+        return {part["p_paddr"]: part.data() for part in ELFFile(file).iter_segments("PT_LOAD") if part["p_filesz"]}
+
+
 def footprint(image: Path, board: Board) -> Footprint:
+    flash = max(address + len(data) for address, data in flash_contents(image).items()) - board.spec.flash.start
     with image.open("rb") as file:
         elf = ELFFile(file)
-        loaded = [segment for segment in elf.iter_segments("PT_LOAD") if segment["p_filesz"]]
-        flash = max(segment["p_paddr"] + segment["p_filesz"] for segment in loaded) - board.spec.flash.start
         writable = [section for section in elf.iter_sections() if section["sh_flags"] & SH_FLAGS.SHF_WRITE]
         ram = max(section["sh_addr"] + section["sh_size"] for section in writable) - board.spec.ram.start
         return Footprint(flash, ram, flash - elf.get_section_by_name(".support")["sh_size"])

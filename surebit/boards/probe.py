@@ -10,6 +10,7 @@ from ..errors import SurebitError
 from ..project.protocol import IoTimeoutError, TransportClosedError
 from ..project.server import Link
 from .description import Board
+from .image import flash_contents
 from .serial_link import SerialLink, port_of_probe
 
 # The layout of support/mailbox.c: two rings, each a count of bytes put, a count of bytes taken, and the bytes.
@@ -51,6 +52,13 @@ def flash(board: Board, image: Path, unique_id: str | None) -> None:
         from pyocd.flash.file_programmer import FileProgrammer
 
         FileProgrammer(session, chip_erase="sector").program(str(image), file_format="elf")
+        # pyOCD only logs a warning about addresses that its target does not have.
+        for address, data in flash_contents(image).items():
+            if bytes(session.target.read_memory_block8(address, len(data))) != data:
+                raise SurebitError(
+                    f"the flash at {address:#010x} does not hold the firmware after programming; "
+                    f"check flash and probe_target in the file of {board.name}"
+                )
 
 
 def connect(board: Board, unique_id: str | None, port: str | None) -> Link:
