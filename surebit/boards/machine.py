@@ -46,9 +46,9 @@ class BoardMachine:
             stamp = self._generate(firmware, flags, folder)
             options = {"cc": self.toolchain.cc, "cflags": flags, **self.options}
             with Project(folder, options, _STEP_SECONDS) as project:
-                self.progress("Building", 0, 0)
+                self.progress("Building", 0, len(questions))
                 project.build()
-                self.progress("Flashing", 0, 0)
+                self.progress("Flashing", 0, len(questions))
                 project.flash()
                 answers = self._ask(project, stamp, questions, size)
             if not any("SUREBIT_TRACE" in define for define in firmware.defines):

@@ -17,7 +17,7 @@ from .proofs import Inputs, Seed
 from .shared import MISMATCH, Cc, Cflags, Json, Model, Target, print_json, split_flags, working
 
 _TARGETS = f"One of {', '.join(TARGETS)}."
-_RUNS = 36
+_RUNS = 16
 
 
 @with_options

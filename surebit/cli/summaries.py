@@ -26,7 +26,8 @@ def _compiled_row(layer: LayerInfo) -> list[str]:
         shape,
         f"[{low}, {high}]",
         str(bits_needed(low, high)),
-        f"int{layer.accumulator_bits}",
+        f"int{layer.accumulator_bits}"
+        + (f" in blocks of {layer.block_terms} x int{layer.block_bits}" if layer.block_bits else ""),
     ]
 
 

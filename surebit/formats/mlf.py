@@ -64,9 +64,9 @@ def _description(model: CompiledModel, has_runtime: bool) -> dict[str, Any]:
         "device": _CPU,
         "workspace_size_bytes": model.arena_bytes,
         "constants_size_bytes": model.constant_bytes,
-        "io_size_bytes": sum(port.size for port in (*model.inputs, *model.outputs)),
+        "io_size_bytes": sum(port.nbytes for port in (*model.inputs, *model.outputs)),
         **{
-            side: {tensor.name: {"dtype": "int8", "size": tensor.port.size} for tensor in tensors}
+            side: {tensor.name: {"dtype": tensor.port.dtype, "size": tensor.port.nbytes} for tensor in tensors}
             for side, tensors in _tensors(model).items()
         },
     }

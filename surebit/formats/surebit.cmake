@@ -10,6 +10,10 @@ function(surebit_add_library name folder)
   if(CMAKE_C_COMPILER_ID MATCHES "GNU|Clang")
     target_compile_options(surebit_${name} PRIVATE $<$<NOT:$<CONFIG:MinSizeRel>>:-O2>)
   endif()
+  # For the few operators that work in floating point.
+  if(UNIX OR CMAKE_C_COMPILER_ID STREQUAL "GNU")
+    target_link_libraries(surebit_${name} PUBLIC m)
+  endif()
 endfunction()
 
 # surebit_add_model(NAME MODEL file [TARGET core] [OPTIONS flag...])

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 from firmware_support import is_running, recording_qemu, tflite_micro_outputs, wait_until
+from random_operators import layers_of
 from support import WARNINGS, cli, one_dense
 
 import surebit
@@ -82,6 +83,12 @@ def test_counters_count_a_known_loop_past_the_wrap_of_systick(path, board, flags
     model.files["net.c"] = model.files["net.c"].replace(start, start + spin)
     report = run_on_board(model, board, layers=False, random=0, cflags=flags)
     assert report.counter == counter and report.instructions.worst == pytest.approx(18_000_000, abs=500)
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("DEQUANTIZE", "int16"), ("SVDF", "int8")])
+def test_other_types_several_tensors_and_state(path, kind, dtype):
+    report = run_on_board(surebit.compile(layers_of(path, kind, dtype, seed=1, count=2)), "riscv-virt", random=2)
+    assert report.passed, str(report.mismatch)
 
 
 def test_a_wrong_answer_fails_the_bench(path):

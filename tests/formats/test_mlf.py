@@ -9,13 +9,15 @@ import numpy as np
 import pytest
 from elftools.elf.elffile import ELFFile
 from firmware_support import build_and_run, c_bytes, run, tflite_micro_outputs
+from random_operators import layers_of
 from support import SANITIZERS, cli, noise, one_dense
 from tflite_writer import ModelWriter
 
 import surebit
 from surebit.formats import amalgam
-from surebit.formats.archive import unpack
+from surebit.formats.archive import interfaces, unpack
 from surebit.formats.export import export
+from surebit.run.samples import random_samples
 
 
 def extracted(folder, *arguments):
@@ -53,6 +55,36 @@ def test_microtvm_firmware_gets_tflite_micros_answer_and_keeps_its_input(example
     sources = extracted(tmp_path, example, "--target", target)
     printed = build_and_run(tmp_path, "-std=c99", *SANITIZERS, *sources, tmp_path / "main.c", cc=[tool("gcc")])
     assert printed == tflite_micro_outputs(example, [image])[0].tobytes().hex()
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("QUANTIZE", "int8"), ("ADD", "int16"), ("SVDF", "int8")])
+def test_other_types_several_tensors_and_state(path, tmp_path, kind, dtype):
+    (model,) = export(layers_of(path, kind, dtype, seed=1, count=2), tmp_path / "model.tar", "mlf")
+    ((_, sample),) = random_samples(model.inputs, np.random.default_rng(0), 1)
+    inputs = [f"(uint8_t[]){c_bytes(values)}" for values in sample]
+    ends = np.cumsum([0, *(port.nbytes for port in model.outputs)])
+    (tmp_path / "main.c").write_text(f"""
+        #include <stdio.h>
+        #include "codegen/host/src/default_lib0.c"
+        int main(void) {{
+            uint8_t bytes[{ends[-1]}];
+            struct tvmgen_default_inputs inputs = {{{", ".join(inputs)}}};
+            struct tvmgen_default_outputs outputs = {{{", ".join(f"bytes + {at}" for at in ends[:-1])}}};
+            __builtin_memset(&workspace, 0x5a, sizeof workspace);
+            for (int run = 0; run < 3; run++) {{
+                {"if (run == 2) tvmgen_default_reset();" if model.state_bytes else ""}
+                tvmgen_default_run(&inputs, &outputs);
+                for (size_t i = 0; i < sizeof bytes; i++) printf("%02x", bytes[i]);
+                putchar(' ');
+            }}
+        }}
+    """)
+    run("tar", "-xf", "model.tar", cwd=tmp_path)
+    first, second, after_reset = build_and_run(tmp_path, tmp_path / "main.c").split()
+    assert first == after_reset == b"".join(y.tobytes() for y in tflite_micro_outputs(path, sample)).hex()
+    assert (first != second) == (kind == "SVDF")
+    (main,) = interfaces(unpack(tmp_path / "model.tar")).values()
+    assert [(y.dtype, y.size) for y in main.outputs.values()] == [(y.dtype, y.nbytes) for y in model.outputs]
 
 
 def test_layout_and_metadata(example, tmp_path):
