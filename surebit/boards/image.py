@@ -77,7 +77,8 @@ def build(folder: Path, board: Board, cc: str | None, cflags: Sequence[str]) -> 
         run_tool([*command, *flags, "-c", source, "-o", objects[-1]], f"compiling {source.relative_to(folder)}")
     script, linked = output / "link.ld", output / "unchecked.elf"
     script.write_text(_linker_script(folder, board))
+    libraries = ["-nostartfiles", "-lm", *([] if board.spec.is_risc_v else ["--specs=nosys.specs"])]
     link: list[str | Path] = ["-T", script, "-Wl,--gc-sections", "-Wl,--entry=board_reset", "-o", linked]
-    run_tool([*command, *objects, *(["-nostartfiles", "-lm"] if cc else []), *link], "linking the firmware")
+    run_tool([*command, *objects, *(libraries if cc else []), *link], "linking the firmware")
     _refuse_too_large(footprint(linked, board), board)
     linked.replace(folder / IMAGE)

@@ -101,6 +101,20 @@ def test_spread():
     assert Spread.of([*range(100, 0, -1)]) == Spread(50, 95, 100) and Spread.of([7]) == Spread(7, 7, 7)
 
 
+def test_the_users_own_firmware_with_a_c_library(path, tmp_path, tool):
+    project = created(one_dense(path, [1]), "mps2-an386", tmp_path)
+    (project / "src/main.c").write_text("""
+        #include <stdio.h>
+        #include "tvmgen_default.h"
+        volatile int initialized = 1234;
+        int main(void) { return printf("%d %d\\n", initialized, TVMGEN_DEFAULT_WORKSPACE_SIZE > 0); }
+    """)
+    succeed("project", "build", project, "--option", f"cc={tool('arm-none-eabi-gcc')}")
+    succeed("project", "flash", project)
+    result = cli("project", "run", project)
+    assert result.stdout.startswith("1234 1\n") and result.exit_code == 2 and "main failed" in result.stderr
+
+
 def test_steps_out_of_order_and_a_failed_build(path, tmp_path):
     project = created(one_dense(path, [1]), "microbit", tmp_path)
     assert "project flash` first" in cli("project", "run", project).stderr

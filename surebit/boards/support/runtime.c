@@ -16,6 +16,13 @@ void board_print_hex(uint32_t value, int digits) {
     while (digits--) board_put((uint8_t) "0123456789abcdef"[value >> 4 * digits & 15]);
 }
 
+/* Where newlib's printf sends its text. */
+__attribute__((weak)) int _write(int file, const char *text, int size) {
+    (void)file;
+    for (int i = 0; i < size; i++) board_put((uint8_t)text[i]);
+    return size;
+}
+
 void board_notice(const char *text) {
     board_print("\n[surebit: ");
     board_print(text);
