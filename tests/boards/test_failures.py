@@ -21,9 +21,9 @@ void board_put(uint8_t byte) {{ static int n; n++; {put} real_put(byte); }}
 uint8_t board_get(void) {{ static int n; uint8_t byte = real_get(); n++; {get} return byte; }}
 """
 FAULTS = {
-    "silent": ("for (;;) {}", "", "silent for 2 s after reset"),
+    "silent": ("for (;;) {}", "", "silent for 1 s after reset"),
     "wrong baud": ("for (;;) real_put(0xfe);", "", "check baud and clock_hz"),
-    "hang": ("while (n == 41) {}", "", "silent for 2 s during an inference"),
+    "hang": ("while (n == 41) {}", "", "silent for 5 s during an inference"),
     "fault": ("if (n == 41) __builtin_trap();", "", "a HardFault at 0x[0-9a-f]+ in board_put"),
     "lockup": ("if (n >= 41) __builtin_trap();", "", "QEMU stopped: .*Lockup"),
     "reset": ("if (n == 41) for (;;) BOARD_REGISTER(0xe000ed0c) = 0x05fa0004;", "", "was reset during the run"),
@@ -50,7 +50,7 @@ def faulty(folder, name, put, get):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_each_fault_is_named_and_leaves_no_process(model, tmp_path, monkeypatch, tool, fault):
     (put, get, cause), pids = FAULTS[fault], recording_qemu(tmp_path, monkeypatch, tool("qemu-system-arm"))
-    seconds = 2 if fault in ("silent", "wrong baud", "hang") else 30
+    seconds = {"silent": 1, "wrong baud": 5, "hang": 5}.get(fault, 30)
     with pytest.raises(surebit.SurebitError, match=cause):
         run_on_board(model, faulty(tmp_path, "mps2-an386", put, get), layers=False, timeout=seconds)
     (pid,) = pids()
