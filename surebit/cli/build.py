@@ -13,7 +13,7 @@ from ..options import Options
 from ..targets import TARGETS
 from .board_flags import Board, Port, Probe, Timeout
 from .compile_options import with_options
-from .proofs import Inputs, Seed
+from .proofs import Inputs, InputValues, Seed, given_inputs
 from .shared import MISMATCH, Cc, Cflags, Json, Model, Target, print_json, split_flags, working
 
 _TARGETS = f"One of {', '.join(TARGETS)}."
@@ -74,6 +74,7 @@ def check(
     options: Options,
     target: Annotated[str | None, typer.Option(help=f"{_TARGETS} [default: the board's core, or host]")] = None,
     inputs: Inputs = None,
+    input_values: InputValues = None,
     random: Annotated[int, typer.Option(min=0, help="How many random samples to add.")] = 8,
     seed: Seed = 0,
     board: Board = None,
@@ -89,11 +90,11 @@ def check(
     from . import summaries
 
     settings = _board_settings(board, port=port, probe=probe, timeout=timeout)
-    settings |= {"inputs": inputs, "random": random, "seed": seed, "cc": cc, "cflags": split_flags(cflags)}
+    settings |= {"random": random, "seed": seed, "cc": cc, "cflags": split_flags(cflags)}
     with working() as progress:
         compiled = surebit.compile(model, _target(target, board, "host"), options)
         run = functools.partial(run_on_board, board=board) if board else surebit.check
-        report = run(compiled, progress=progress, **settings)
+        report = run(compiled, inputs=given_inputs(inputs, input_values), progress=progress, **settings)
     (print_json if as_json else summaries.show_check)(report)
     if not report.passed:
         raise typer.Exit(MISMATCH)

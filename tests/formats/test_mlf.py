@@ -140,6 +140,12 @@ def test_two_models_with_awkward_tensor_names_from_cplusplus(tmp_path, tool):
     assert build_and_run(tmp_path, include, tmp_path / "main.cc", *tmp_path.glob("*.o"), cc=[tool("g++")]) == "16 6"
 
 
+def test_the_output_of_an_onnx_model_is_unnamed_as_in_tvm(shared, tmp_path):
+    export(shared / "models" / "mlperf13_kws_qdq.onnx", tmp_path / "model.tar", "mlf")
+    tensors = interfaces(unpack(tmp_path / "model.tar"))["default"]
+    assert (list(tensors.inputs), list(tensors.outputs)) == (["input_1"], ["output"])
+
+
 @pytest.mark.parametrize(("input", "output"), [("a:0", "A/0"), ("workspace", "y")])
 def test_names_that_clash_in_c_are_refused(path, tmp_path, input, output):
     result = cli("compile", named(path, input, output), "--format", "mlf", "-o", tmp_path / "model.tar")
