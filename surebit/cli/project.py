@@ -2,18 +2,15 @@
 
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..boards import SILENT_SECONDS
-from ..errors import SurebitError
 from ..project import STEP_SECONDS
 from .board_flags import BOARD_HELP, Board
-from .shared import BAD_INPUT
+from .shared import reporting_errors
 
 if TYPE_CHECKING:
     from ..project.client import Project
@@ -30,16 +27,6 @@ Settings = Annotated[
     typer.Option("--option", "--project-option", metavar="NAME=VALUE", help="One of the template's own options."),
 ]
 Timeout = Annotated[float, typer.Option(min=0.1, max=86_400, help="Give up after this many seconds.")]
-
-
-@contextmanager
-def _reporting() -> Iterator[None]:
-    """With no progress bar, since a template's tools write to the terminal themselves."""
-    try:
-        yield
-    except SurebitError as error:
-        typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(BAD_INPUT) from None
 
 
 def _open(folder: Path, settings: list[str] | None, timeout: float = STEP_SECONDS) -> "Project":
@@ -69,7 +56,7 @@ def create(
 
     if (board is None) == (template is None):
         raise typer.BadParameter("give either --board or --template")
-    with _reporting(), tempfile.TemporaryDirectory() as work:
+    with reporting_errors(), tempfile.TemporaryDirectory() as work:
         source = template or Path(work, "template")
         if board is not None:
             write_template(board, source)
@@ -81,7 +68,7 @@ def create(
 @app.command()
 def build(folder: Folder, option: Settings = None, timeout: Timeout = STEP_SECONDS) -> None:
     """Compile and link the firmware."""
-    with _reporting(), _open(folder, option, timeout) as project:
+    with reporting_errors(), _open(folder, option, timeout) as project:
         project.build()
     typer.echo(f"Built {folder}")
 
@@ -89,7 +76,7 @@ def build(folder: Folder, option: Settings = None, timeout: Timeout = STEP_SECON
 @app.command()
 def flash(folder: Folder, option: Settings = None, timeout: Timeout = STEP_SECONDS) -> None:
     """Put the firmware on the board."""
-    with _reporting(), _open(folder, option, timeout) as project:
+    with reporting_errors(), _open(folder, option, timeout) as project:
         project.flash()
     typer.echo(f"Flashed {folder}")
 
@@ -105,7 +92,7 @@ def run(
     """Show what the flashed firmware says."""
     from ..boards.console import console_output
 
-    with _reporting(), _open(folder, option) as project:
+    with reporting_errors(), _open(folder, option) as project:
         for data in console_output(project, timeout, send.encode(), until.encode()):
             sys.stdout.buffer.write(data)
             sys.stdout.buffer.flush()
@@ -114,7 +101,7 @@ def run(
 @app.command()
 def options(folder: Annotated[Path, typer.Argument(help="A template or a project.", metavar="DIR")]) -> None:
     """List the options that a template or a project takes."""
-    with _reporting(), _open(folder, None) as project:
+    with reporting_errors(), _open(folder, None) as project:
         for option in project.info.project_options:
             values = "|".join(map(str, option.choices)) if option.choices else option.type.upper()
             default = "" if option.default is None else f" [default: {option.default}]"
@@ -130,6 +117,6 @@ def template(
     """Write one of our templates out, to change it or to use it with TVM's own client."""
     from ..boards.template import write_template
 
-    with _reporting():
+    with reporting_errors():
         write_template(board, folder)
     typer.echo(f"Wrote the template {folder}")

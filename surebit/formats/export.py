@@ -46,7 +46,9 @@ def export(
         if output.is_dir():
             raise SurebitError(f"{output} is a folder; the format mlf writes one file, such as {output / 'model.tar'}")
         names = names or (["default"] if len(sources) == 1 else ())
-        options = dataclasses.replace(options, weights_section=options.weights_section or mlf.WEIGHTS_SECTION)
+        # AVR reads its constants from a separate address space, which has a section of its own.
+        if options.weights_section is None and target != "avr":
+            options = dataclasses.replace(options, weights_section=mlf.WEIGHTS_SECTION)
     compiled = [
         compile(source, target, options, name=name, dump_ir=dump_ir) for source, name in zip_longest(sources, names)
     ]
