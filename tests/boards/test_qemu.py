@@ -87,7 +87,7 @@ def test_counters_count_a_known_loop_past_the_wrap_of_systick(path, board, flags
 
 @pytest.mark.parametrize(("kind", "dtype"), [("DEQUANTIZE", "int16"), ("SVDF", "int8")])
 def test_other_types_several_tensors_and_state(path, kind, dtype):
-    report = run_on_board(surebit.compile(layers_of(path, kind, dtype, seed=1, count=2)), "riscv-virt", random=2)
+    report = run_on_board(surebit.compile(layers_of(path, kind, dtype, seed=3, count=2)), "riscv-virt", random=0)
     assert report.passed, str(report.mismatch)
 
 

@@ -18,7 +18,7 @@ def sections_of(path):
 def test_a_run_may_interrupt_a_run_and_models_may_share_a_dirty_arena(example, path, tmp_path, tool, target):
     surebit.compile(example, target, name="net").write(tmp_path)
     surebit.compile(one_dense(path, [1, 2, 3], zero_point=0, ratio=0.5), target, name="sum").write(tmp_path)
-    images = [noise([np.empty((1, 24, 24, 1))], seed)[0] // (1 + 9 * seed) for seed in (0, 1)]
+    images = [noise([np.empty((1, 24, 24, 1), np.int8)], seed)[0] // (1 + 9 * seed) for seed in (0, 1)]
     (tmp_path / "main.c").write_text(f"""
         #include <stdio.h>
         #include <string.h>

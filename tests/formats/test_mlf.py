@@ -36,7 +36,7 @@ def named(path, input, output):
 
 @pytest.mark.parametrize("target", ["generic", "cortex-m4"])
 def test_microtvm_firmware_gets_tflite_micros_answer_and_keeps_its_input(example, tmp_path, tool, target):
-    (image,) = noise([np.empty((1, 24, 24, 1))])
+    (image,) = noise([np.empty((1, 24, 24, 1), np.int8)])
     (tmp_path / "main.c").write_text(f"""
         #include <stdio.h>
         #include <string.h>
