@@ -72,10 +72,10 @@ def _spread(spread: Spread, style: str) -> str:
 
 def _board_lines(report: BoardReport) -> Iterator[str]:
     if report.instructions:
-        yield f"Board:        {report.board}, a {report.core} in QEMU, which has no timing (not a board's figures)"
+        yield f"Board:        {report.board} ({report.core}) in QEMU, which has no timing (not a board's figures)"
         yield f"Instructions: {_spread(report.instructions, ',')}"
     elif report.clock_hz:
-        yield f"Board:        {report.board}, a {report.core} at {report.clock_hz / 1e6:g} MHz as its file says"
+        yield f"Board:        {report.board} ({report.core}) at {report.clock_hz / 1e6:g} MHz as its file says"
         if report.cycles and report.milliseconds:
             yield f"Milliseconds: {_spread(report.milliseconds, '.3f')}"
             yield f"Cycles:       {_spread(report.cycles, ',')}, by {report.counter}"
