@@ -113,10 +113,10 @@ def _relu6(m, x, kind):
     return m.layer(kind, [x], x.like(x.shape))
 
 
-@makes("RSQRT", INT8)
+@makes("RSQRT")
 def _rsqrt(m, x, kind):
     x = m.layer("RELU", [x], _rescaled(m, x))
-    return m.layer(kind, [x], _rescaled(m, x, scale=x.scale**-0.5 / 200))
+    return m.layer(kind, [x], _rescaled(m, x, scale=x.scale**-0.5 / 200 / m.fineness))
 
 
 @makes("LOGISTIC TANH SOFTMAX")
@@ -234,6 +234,18 @@ def _strided_slice(m, x, kind):
     return m.layer(kind, [x, *operands], _like(x, lambda a: a[tuple(index)]), _table(kind), **masks)
 
 
+@makes("BROADCAST_TO")
+def _broadcast_to(m, x, kind):
+    shape = [m.pick(1, 3) if size == 1 else size for size in (1, *x.shape)[-5:]]
+    return m.layer(kind, [x, numbers(shape)], x.like(shape))
+
+
+@makes("FILL", INT8)
+def _fill(m, x, kind):
+    value = m.pick(m.random_input(()), Tensor((), x.scale, x.zero_point, m.codes(()), x.dtype))
+    return m.layer(kind, [numbers(x.shape), value], value.like(x.shape))
+
+
 @makes("REVERSE_V2")
 def _reverse(m, x, kind):
     return m.layer(kind, [x, numbers([_axis(m, x)])], x.like(x.shape))
@@ -275,7 +287,7 @@ def _expand_dims(m, x, kind):
 def _resize(m, x, kind):
     x, corners = m.image(x), m.pick(0, 0, 1)
     sizes = m.pick(np.array(x.shape[1:3]) * 2, m.rng.integers(1, 20, 2))
-    options = {"AlignCorners": corners, "HalfPixelCenters": m.pick(0, 1 - corners) * (kind == "RESIZE_BILINEAR")}
+    options = {"AlignCorners": corners, "HalfPixelCenters": m.pick(0, 1 - corners)}
     return m.layer(kind, [x, numbers(sizes)], x.like((x.shape[0], *sizes, x.shape[3])), _table(kind), **options)
 
 

@@ -58,7 +58,8 @@ class LayerLowering:
         self._function, self._tuning, self._in_arena = function, tuning, in_arena
         operands = (arg for node in self._layers.nodes.values() if node.operator for arg in node.args)
         self._readers = Counter([*operands, *results(function)])
-        self._placed = set(state_results(function))
+        self._next_state = set(state_results(function))
+        self._placed = set(self._next_state)
 
     def lower(self) -> dict[relax.Var, Lowered | Alias]:
         """What becomes of each tensor that is needed, in order. One that kernels only read through is not."""
@@ -176,7 +177,7 @@ class LayerLowering:
         result, whole = layer.last.var, Layout.dense(assemble.shape)
         reader, homes = FormulaReader(self._layers, self.ranges), {}
         parts: list[tuple[Source, Layout | None]] = []
-        shares = self._in_arena and result not in state_results(self._function)
+        shares = self._in_arena and result not in self._next_state
         for starts, source in zip(assemble.starts, map(reader.source, layer.last.args), strict=True):
             place = whole.sliced(starts, assemble.steps, source.layout.shape)
             start, stop = (at * source.itemsize for at in (place.offset, place.offset + place.size))

@@ -112,14 +112,22 @@ def take(b: FunctionBuilder, x: relax.Expr, indices: relax.Expr, axis: int) -> r
     return b.reshape(b.emit(ops.Take(axis), x, constant(narrow)), result_shape)
 
 
+def broadcast(b: FunctionBuilder, x: relax.Expr, shape: Sequence[int]) -> relax.Expr:
+    own = (1,) * (len(shape) - len(shape_of(x))) + shape_of(x)
+    if len(own) != len(shape) or any(n < 1 or size not in (1, n) for size, n in zip(own, shape, strict=True)):
+        raise SurebitError(f"the shape {shape_of(x)} does not broadcast to {tuple(shape)}")
+    x, steps = b.reshape(x, own), tuple(int(size == n) for size, n in zip(own, shape, strict=True))
+    return x if all(steps) else b.emit(ops.Slice((0,) * len(own), steps, tuple(shape)), x)
+
+
 def resample(b: FunctionBuilder, x: relax.Expr, rows: NDArray, columns: NDArray) -> relax.Expr:
     """These rows and columns of an NHWC tensor. Enlarging by whole factors is one strided copy."""
     batch, height, width, channels = shape_of(x)
     tall, wide = len(rows) // height, len(columns) // width
     if np.array_equal(rows, np.arange(height).repeat(tall)) and np.array_equal(columns, np.arange(width).repeat(wide)):
         spread = b.reshape(x, (batch, height, 1, width, 1, channels))
-        repeat = ops.Slice((0,) * 6, (1, 1, 0, 1, 0, 1), (batch, height, tall, width, wide, channels))
-        return b.reshape(b.emit(repeat, spread), (batch, len(rows), len(columns), channels))
+        repeated = broadcast(b, spread, (batch, height, tall, width, wide, channels))
+        return b.reshape(repeated, (batch, len(rows), len(columns), channels))
     return take(b, take(b, x, constant(columns), 2), constant(rows), 1)
 
 

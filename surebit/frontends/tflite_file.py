@@ -13,10 +13,13 @@ from ..errors import SurebitError
 from .function_builder import MAX_ELEMENTS
 
 MAX_OPERATORS = 10_000
-MAX_TENSORS = 100_000
+MAX_TENSORS = 30_000
+MAX_OPERANDS = 200_000
+MAX_NAME_BYTES = 16_384
 MAX_INITIALIZERS = 4
 MAX_RANK = 6
 NO_TENSOR = -1
+DAMAGED = "the file is damaged or was converted wrongly, so export it again"
 # Enough of a shape to see that it is too long.
 _READ_AXES = 64
 
@@ -48,18 +51,22 @@ class FileTensor:
     quantized_axis: int
     data: NDArray[np.uint8]
     sparse: bool
+    is_variable: bool
 
     def __str__(self) -> str:
         return f"tensor {self.name!r}"
 
     def checked_shape(self) -> tuple[int, ...]:
         if len(self.shape) > MAX_RANK:
-            raise SurebitError(f"{self} has {len(self.shape)} dimensions; the limit is {MAX_RANK}")
+            raise SurebitError(f"{self} has {len(self.shape)} dimensions; the limit is {MAX_RANK}, so merge some")
         if min(self.shape, default=1) < 1:
-            raise SurebitError(f"{self} has the shape {self.shape}; every dimension must be fixed and at least 1")
+            raise SurebitError(
+                f"{self} has the shape {self.shape}; export it with every dimension fixed, and at least 1"
+            )
         if math.prod(self.shape) > MAX_ELEMENTS:
             raise SurebitError(
-                f"{self} is too large: its shape {self.shape} passes the limit of {MAX_ELEMENTS:,} elements"
+                f"{self} is too large: its shape {self.shape} passes the limit of {MAX_ELEMENTS:,} elements; "
+                "export the model for smaller inputs"
             )
         return self.shape
 
@@ -73,7 +80,9 @@ class FileTensor:
         count = math.prod(shape)
         needed = (count * (4 if self.dtype == "int4" else 8 * np.dtype(self.dtype).itemsize) + 7) // 8
         if self.data.size != needed:
-            raise SurebitError(f"{self} holds {self.data.size:,} bytes, but its shape {shape} needs {needed:,}")
+            raise SurebitError(
+                f"{self} holds {self.data.size:,} bytes, but its shape {shape} needs {needed:,}; {DAMAGED}"
+            )
         if self.dtype == "int4":
             packed = self.data.view(np.int8)
             return np.stack([packed << 4 >> 4, packed >> 4], -1).ravel()[:count].reshape(shape)
@@ -98,18 +107,13 @@ class FileModel:
 
 
 def read_model(data: bytes) -> FileModel:
-    if not data:
-        raise SurebitError("the file is empty")
-    if data.startswith(b"version https://git-lfs"):
-        raise SurebitError("the file is a Git LFS pointer, not the model; fetch the model with `git lfs pull`")
     if not tflite.Model.ModelBufferHasIdentifier(data, 0):
         raise SurebitError("the file is not a TFLite model: it lacks the TFL3 identifier")
     try:
         model = tflite.Model.GetRootAs(data, 0)
         main = _read_graph(model, 0, data)
         called = {each.options.get("InitSubgraphIndex", 0) for each in main.operators if each.kind == "CALL_ONCE"}
-        if len(called) > MAX_INITIALIZERS:
-            raise SurebitError(f"the model calls {len(called):,} graphs once; the limit is {MAX_INITIALIZERS}")
+        _refuse_more(len(called), "graphs that run once", MAX_INITIALIZERS)
         return replace(main, initializers={index: _read_graph(model, index, data).operators for index in called})
     except (struct.error, LookupError, TypeError, ValueError) as error:
         raise SurebitError("the TFLite file is damaged or cut short; copy or export it again") from error
@@ -121,6 +125,8 @@ def _vector(table: Any, field: str, dtype: type) -> NDArray:
 
 
 def _text(raw: bytes | None) -> str:
+    if len(raw or b"") > MAX_NAME_BYTES:
+        raise SurebitError(f"the model has a name of more than the limit of {MAX_NAME_BYTES:,} bytes; shorten it")
     return (raw or b"").decode(errors="replace")
 
 
@@ -130,12 +136,17 @@ def _within(index: int, length: int) -> int:
     return index
 
 
+def _refuse_more(count: int, what: str, limit: int) -> None:
+    if count > limit:
+        raise SurebitError(f"the model has {count:,} {what}; the limit is {limit:,}, so split it into smaller ones")
+
+
 def _read_graph(model: tflite.Model, index: int, data: bytes) -> FileModel:
     graph = model.Subgraphs(_within(index, model.SubgraphsLength()))
-    counts = ("operators", graph.OperatorsLength(), MAX_OPERATORS), ("tensors", graph.TensorsLength(), MAX_TENSORS)
-    for what, count, limit in counts:
-        if count > limit:
-            raise SurebitError(f"the model has {count:,} {what}; the limit is {limit:,}")
+    _refuse_more(graph.OperatorsLength(), "operators", MAX_OPERATORS)
+    _refuse_more(graph.TensorsLength(), "tensors", MAX_TENSORS)
+    tables = list(map(graph.Operators, range(graph.OperatorsLength())))
+    _refuse_more(sum(each.InputsLength() + each.OutputsLength() for each in (graph, *tables)), "operands", MAX_OPERANDS)
     tensors = {i: _read_tensor(model, graph.Tensors(i), data) for i in range(graph.TensorsLength())}
 
     def listed(table: Any, field: str) -> list[FileTensor]:
@@ -148,7 +159,7 @@ def _read_graph(model: tflite.Model, index: int, data: bytes) -> FileModel:
             listed(operator, "Outputs"),
             _read_options(operator),
         )
-        for operator in map(graph.Operators, range(graph.OperatorsLength()))
+        for operator in tables
     ]
     return FileModel(listed(graph, "Inputs"), listed(graph, "Outputs"), operators, {})
 
@@ -169,6 +180,7 @@ def _read_tensor(model: tflite.Model, tensor: tflite.Tensor, data: bytes) -> Fil
         if outside
         else _vector(buffer, "Data", np.uint8),
         sparse=tensor.Sparsity() is not None,
+        is_variable=bool(tensor.IsVariable()),
     )
 
 

@@ -14,7 +14,7 @@ from ..ops.operator import Shape, dtype_of, shape_of
 from ..options import DEFAULTS, Options
 from . import tflite_binary, tflite_movement, tflite_reductions, tflite_state, tflite_unary, tflite_weighted
 from .function_builder import MAX_ELEMENTS, FunctionBuilder
-from .tflite_file import FileModel, FileOperator, FileTensor, read_model
+from .tflite_file import DAMAGED, FileModel, FileOperator, FileTensor, read_model
 from .tflite_layer import CONVERT, TENSOR_TYPES, Graph, Layer, quantization_of
 from .tflite_rules import RULES, converts, operator_table
 
@@ -89,7 +89,7 @@ def _port_type(tensor: FileTensor) -> str:
 
 
 def _port(tensor: FileTensor) -> Port:
-    if _port_type(tensor) == "float32":
+    if tensor.dtype == "float32":
         return Port(tensor.name, tensor.shape, 1.0, 0, tensor.dtype)
     quantization = quantization_of(tensor)
     return Port(tensor.name, tensor.shape, quantization.scale, quantization.zero_point, tensor.dtype)
@@ -128,6 +128,6 @@ def _import_layer(layer: Layer) -> None:
         differs = len(shape) != len(tensor.shape) if is_stretched else shape != tensor.shape
         if differs or dtype_of(result) != tensor.dtype:
             raise SurebitError(
-                f"its result is {dtype_of(result)} {shape}, but the file says {tensor.dtype} {tensor.shape}"
+                f"its result is {dtype_of(result)} {shape}, but the file says {tensor.dtype} {tensor.shape}; {DAMAGED}"
             )
         graph.computed[tensor] = result

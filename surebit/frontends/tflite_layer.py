@@ -15,7 +15,7 @@ from ..numerics.quantization import Quantization, limits_of
 from ..ops.graph import constant, constant_of
 from ..ops.operator import Shape, shape_of
 from .function_builder import MAX_ELEMENTS, FunctionBuilder
-from .tflite_file import FileOperator, FileTensor
+from .tflite_file import DAMAGED, FileOperator, FileTensor
 
 ACTIVATION_RANGES = {
     tflite.ActivationFunctionType.NONE: (-math.inf, math.inf),
@@ -28,18 +28,20 @@ CONVERT = "convert the model with full-integer quantization"
 
 
 def quantization_of(tensor: FileTensor) -> Quantization:
-    """The one scale and zero point of a tensor of codes. Plain int32 numbers need none."""
-    if tensor.dtype == "int32" and not tensor.scales.any():
+    """The one scale and zero point of a tensor of codes. Plain numbers need none."""
+    if tensor.dtype in ("int32", "int64") and not tensor.scales.any():
         return Quantization(1.0, 0, tensor.dtype)
     if tensor.dtype not in TENSOR_TYPES[:-1]:
         raise SurebitError(f"{tensor} is {tensor.dtype}; {CONVERT}")
     if tensor.scales.size != 1 or tensor.zero_points.size != 1:
-        raise SurebitError(f"{tensor} needs one scale and one zero point, and has {tensor.scales.size} scales")
+        raise SurebitError(
+            f"{tensor} needs one scale and one zero point, and has {tensor.scales.size} scales; {CONVERT}"
+        )
     scale, zero_point, (low, high) = float(tensor.scales[0]), int(tensor.zero_points[0]), limits_of(tensor.dtype)
     if not 0 < scale < math.inf:
-        raise SurebitError(f"{tensor} has the scale {scale}; a scale must be positive and finite")
+        raise SurebitError(f"{tensor} has the scale {scale}; a scale must be positive and finite: {DAMAGED}")
     if not low <= zero_point <= high:
-        raise SurebitError(f"{tensor} has the zero point {zero_point}, which is not an {tensor.dtype} value")
+        raise SurebitError(f"{tensor} has the zero point {zero_point}, which is not an {tensor.dtype} value; {DAMAGED}")
     return Quantization(scale, zero_point, tensor.dtype)
 
 
@@ -49,9 +51,11 @@ def weight_scales(tensor: FileTensor, axis: int) -> NDArray[np.float64]:
     if scales.size != 1 and (scales.size, tensor.quantized_axis) != (tensor.shape[axis], axis):
         raise SurebitError(f"{tensor} needs one scale, or one for each of its {tensor.shape[axis]} output channels")
     if (impossible := scales[~(np.isfinite(scales) & (scales >= 0))]).size:
-        raise SurebitError(f"{tensor} has the scale {impossible[0]}; a weight scale must be finite and not negative")
+        raise SurebitError(
+            f"{tensor} has the scale {impossible[0]}; a weight scale must be finite and not negative: {DAMAGED}"
+        )
     if tensor.zero_points.any():
-        raise SurebitError(f"{tensor} has a zero point other than 0, which TFLite's weights may not have")
+        raise SurebitError(f"{tensor} has a zero point other than 0, which TFLite's weights may not have; {CONVERT}")
     return scales.astype(np.float64)
 
 
@@ -77,6 +81,8 @@ class Graph:
     handles: dict[FileTensor, Variable] = field(default_factory=dict)
     variables: dict[tuple[Any, Any], Variable] = field(default_factory=dict)
     is_initializing: bool = False
+    # The variable tensors that an LSTM or SVDF layer keeps up to date.
+    kept: set[FileTensor] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -118,7 +124,7 @@ class Layer:
         if tensor in self.graph.computed:
             return self.graph.computed[tensor]
         if not tensor.data.size:
-            raise SurebitError(f"it reads {tensor}, which no earlier layer writes")
+            raise SurebitError(f"it reads {tensor}, which no earlier layer writes; {DAMAGED}")
         return constant(tensor.values(*TENSOR_TYPES, "int64"))
 
     def activation(self, position: int, rank: int | None = None) -> tuple[relax.Expr, Quantization]:

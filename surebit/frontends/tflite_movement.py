@@ -74,6 +74,24 @@ def _reverse(layer: Layer) -> relax.Expr:
     return movement.sliced(layer.b, layer.value(0), [slice(None, None, -1 if i in axes else 1) for i in range(rank)])
 
 
+@converts("BROADCAST_TO", ANY_TYPE)
+def _broadcast_to(layer: Layer) -> relax.Expr:
+    return movement.broadcast(layer.b, layer.value(0), layer.shape_operand(1))
+
+
+@converts("FILL", ANY_TYPE, data=slice(1, 2))
+def _fill(layer: Layer) -> relax.Expr:
+    return movement.broadcast(layer.b, layer.value(1), layer.shape_operand(0))
+
+
+@converts("TILE", ANY_TYPE, constants("the counts", 1))
+def _tile(layer: Layer) -> relax.Expr:
+    b, x = layer.b, layer.value(0)
+    pairs = list(zip(layer.numbers(1, len(shape_of(x))), shape_of(x), strict=True))
+    spread = b.reshape(x, [n for _, size in pairs for n in (1, size)])
+    return b.reshape(movement.broadcast(b, spread, [n for pair in pairs for n in pair]), list(map(math.prod, pairs)))
+
+
 @converts("SLICE", ANY_TYPE, constants("the start", 1))
 def _slice(layer: Layer) -> relax.Expr:
     sizes = layer.shape_operand(2)

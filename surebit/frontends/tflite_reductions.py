@@ -46,10 +46,10 @@ def _extreme(largest: bool, layer: Layer) -> relax.Expr:
 
 def _arg_extreme(largest: bool, layer: Layer) -> relax.Expr:
     index = layer.b.emit(ops.ArgExtreme(_axes(layer, 1), largest), layer.value(0))
-    return _reduced(layer, layer.b.clamp(index, "int32"))
+    return _reduced(layer, layer.b.clamp(index, layer.output.dtype, limits=(0, 2**31 - 1)))
 
 
-_TO_INDICES = [f"{dtype} to int32" for dtype in ("int8", "uint8", "int16")]
+_TO_INDICES = [f"{codes} to {index}" for codes in ("int8", "uint8", "int16") for index in ("int32", "int64")]
 converts("SUM", CODES, _AXES)(partial(_sum, False))
 converts("MEAN", CODES, _AXES)(partial(_sum, True))
 converts("REDUCE_MAX", CODES, _AXES, SAME_QUANTIZATION)(partial(_extreme, True))

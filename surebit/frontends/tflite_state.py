@@ -75,6 +75,9 @@ def _assign_variable(layer: Layer) -> list[relax.Expr]:
 
 def _state(layer: Layer, tensor: FileTensor, shape: Shape) -> relax.Var:
     """For a tensor that the operator itself keeps up to date."""
+    if not tensor.is_variable or tensor in layer.graph.computed or tensor in layer.graph.kept:
+        raise SurebitError(f"{tensor} must be a variable that only this layer uses; export it with no initial state")
+    layer.graph.kept.add(tensor)
     first = quantization_of(tensor).zero_point if tensor.dtype == "int8" else 0
     return layer.b.state(np.full(shape, first, tensor.dtype))
 

@@ -208,7 +208,7 @@ class BitLength(Monotone, name="bit_length"):
         return ints(np.frexp(args[0])[1])
 
     def _expression(self, let: Let, *args: Expr) -> Expr:
-        return (64 - tirx.clz(args[0].astype("int64"))).astype(args[0].ty.dtype)
+        return (63 - tirx.clz(args[0].astype("int64") * 2 + 1)).astype(args[0].ty.dtype)
 
 
 @dataclass(frozen=True)

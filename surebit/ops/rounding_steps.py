@@ -78,7 +78,9 @@ class RoundSignificand(RoundingStep, name="round_significand"):
 
     def _expression(self, let: Let, *args: Expr) -> Expr:
         (value,) = args
-        excess = let("excess", 64 - tirx.clz(tirx.max(value, 0 - value) >> FLOAT32_BITS).astype("int64"))
+        # LLVM does not define the leading zeros of 0.
+        upper = tirx.max(tirx.max(value, 0 - value) >> FLOAT32_BITS - 1, 1)
+        excess = let("excess", 63 - tirx.clz(upper).astype("int64"))
         unit = let("unit", _power_of_two(excess))
         return (value + ((unit + ((value >> excess) & 1) - 1) >> 1)) & (0 - unit)
 

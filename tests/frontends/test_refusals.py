@@ -1,9 +1,16 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
+from random_models import RandomModel
+from random_operators import MAKERS, outputs_of
 from support import cli, one_dense
 from tflite_writer import ModelWriter, Tensor
 
 import surebit
+from surebit.frontends import tflite_file
+from surebit.frontends.tflite_import import operator_table
 
 
 @pytest.mark.parametrize(
@@ -23,7 +30,7 @@ import surebit
 def test_public_refusals(shared, tmp_path, name, cause):
     result = cli("compile", shared / "refusals" / name, "-o", tmp_path / "out")
     assert result.exit_code == 2 and cause in result.stderr and result.stderr.count("\n") == 1
-    assert not (tmp_path / "out").exists()
+    assert re.search("export|convert|fetch|give surebit", result.stderr) and not (tmp_path / "out").exists()
 
 
 def test_all_unsupported_operators_are_listed_at_once(path):
@@ -77,3 +84,65 @@ def test_a_damaged_file_compiles_or_is_refused(path):
         except surebit.SurebitError:
             refused += 1
     assert 50 < refused < 400
+
+
+def one_layer(kind, seed=0):
+    make, dtypes = MAKERS[kind]
+    model = RandomModel(seed, dtypes[seed % len(dtypes)])
+    return model, outputs_of(make(model, model.random_input((1, 3, 4, 2))))
+
+
+@pytest.mark.parametrize(
+    ("kind", "tensor", "field", "value", "rule"),
+    [
+        ("LOGISTIC", -1, "zero_point", 0, "the output must have scale 1/256 and zero point -128"),
+        ("MAX_POOL_2D", -1, "scale", 9.0, "input and output must have the same scale and zero point"),
+        ("MEAN", 1, "data", None, "the axes must be constant"),
+        ("SVDF", 4, "dtype", "int32", "time weights and state must both be int8 or both int16"),
+    ],
+)
+def test_a_refusal_quotes_the_rule_in_the_manual(path, kind, tensor, field, value, rule):
+    model, outputs = one_layer(kind)
+    setattr(model.layers[-1][2] if tensor < 0 else model.layers[-1][1][tensor], field, value)
+    with pytest.raises(surebit.SurebitError, match=rule):
+        surebit.compile(model.save(path, *outputs))
+    assert rule in next(row for row in operator_table().lower().splitlines() if row.startswith(f"| {kind.lower()} "))
+
+
+def test_the_manual_holds_the_table_of_the_rules():
+    manual = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
+    assert operator_table() in manual, "run `python docs/update_operators.py`"
+
+
+def test_a_state_that_is_not_a_variable_is_not_taken_for_one(path):
+    model, outputs = one_layer("UNIDIRECTIONAL_SEQUENCE_LSTM")
+    model.layers[-1][1][18].is_variable = False
+    with pytest.raises(surebit.SurebitError, match="must be a variable"):
+        surebit.compile(model.save(path, *outputs))
+
+
+@pytest.mark.parametrize("limit", ["MAX_OPERATORS", "MAX_TENSORS", "MAX_OPERANDS", "MAX_NAME_BYTES"])
+def test_the_limits_on_a_graph(example, monkeypatch, limit):
+    monkeypatch.setattr(tflite_file, limit, 1)
+    with pytest.raises(surebit.SurebitError, match=r"limit (is|of) 1\b"):
+        surebit.compile(example)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "error::RuntimeWarning")
+def test_a_wrong_operand_of_any_operator_is_imported_or_refused(path):
+    refused = 0
+    for kind, seed in ((kind, seed) for kind in MAKERS for seed in range(6)):
+        model, outputs = one_layer(kind, seed)
+        tensor = model.pick(*(each for each in model.tensors if each.dtype != "resource"))
+        if tensor.dtype == "int32" and np.size(tensor.data) and tensor.data is not None:
+            tensor.data = np.array(tensor.data)
+            tensor.data.flat[0] = model.pick(0, -1, -7, 100, 2**31 - 1, -(2**31))
+        elif seed % 2:
+            tensor.shape = model.pick((), (0,), tensor.shape[1:], (*tensor.shape[:-1], 7))
+        else:
+            tensor.scale = model.pick(None, 0.0, 1e-44, 1e-9, 3e38)
+        try:
+            surebit.from_tflite(model.save(path, *outputs))
+        except surebit.SurebitError:
+            refused += 1
+    assert len(MAKERS) < refused < 6 * len(MAKERS)

@@ -2,6 +2,9 @@
 
 import numpy as np
 import pytest
+import tflite
+from random_models import RandomModel
+from random_operators import MAKERS
 from support import answers, assert_checks, assert_equals_tflite_micro, tflite_micro_tensors
 from tflite_writer import ModelWriter, Tensor, numbers
 
@@ -91,6 +94,15 @@ def test_ellipses_and_new_axes(path, index, masks):
     np.testing.assert_array_equal(reference(model.save(path), codes), codes[index], strict=True)
 
 
+def test_tiles_and_int64_indices(path):
+    model, codes = ModelWriter(), np.int8([[1, 9, 9], [4, -5, 6]])
+    x = model.input(codes.shape, 1.0, 0)
+    tiled = model.layer("TILE", [x, numbers([2, 3])], x.like((4, 9)))
+    indices = model.layer("ARG_MAX", [tiled, numbers([1])], Tensor((4,), dtype="int64"), "ArgMaxOptions")
+    assert answers(surebit.compile(model.save(path, indices), "cortex-m4"), [[codes]]).tolist() == [[1, 2, 1, 2]]
+    np.testing.assert_array_equal(reference(model.save(path, tiled), codes), np.tile(codes, (2, 3)))
+
+
 def test_an_index_out_of_range_takes_the_nearest_end(path):
     model, table = ModelWriter(), Tensor((3, 2), 1.0, 0, [[1, 2], [3, 4], [5, 6]])
     model.layer("GATHER", [table, model.input((3,), None, 0, dtype="int32")], table.like((3, 2)), "GatherOptions")
@@ -115,6 +127,15 @@ def test_tflite_micros_own_padding_is_followed_with_a_warning(path):
     with pytest.warns(UserWarning, match="pads with the code 0"):
         assert reference(model.save(path), codes).ravel().tolist() == [0, 9]
     assert reference(path, codes, options=surebit.Options(rounding="litert")).ravel().tolist() == [-5, 9]
+
+
+def test_so_are_its_relu6_and_its_svdf(path):
+    model = RandomModel(3)
+    model.layer("RELU6", [model.input((1, 64), 0.1, -20)], Tensor((1, 64), 6 / 255, -128))
+    MAKERS["SVDF"][0](model, None).zero_point = 5
+    model.layers[-1][4]["FusedActivationFunction"] = tflite.ActivationFunctionType.RELU
+    with pytest.warns(UserWarning, match="ignores the output's scale"), pytest.warns(UserWarning, match="its RELU"):
+        assert_equals_tflite_micro(model.save(path, *(layer[2] for layer in model.layers)), runs=6)
 
 
 def test_shape_arithmetic_follows_the_input_shape(path):

@@ -31,7 +31,7 @@ def together(path, cases, seed):
 
 def test_no_operator_lacks_a_seeded_test():
     # TFLite Micro has none of these; test_arithmetic.py covers them.
-    assert set(RULES) - set(MAKERS) == {"RELU_0_TO_1", "RELU_N1_TO_1", "FLOOR_DIV", "REDUCE_PROD"}
+    assert set(RULES) - set(MAKERS) == {"RELU_0_TO_1", "RELU_N1_TO_1", "FLOOR_DIV", "REDUCE_PROD", "TILE"}
 
 
 @pytest.mark.parametrize(("kind", "dtype"), CASES)
@@ -49,6 +49,11 @@ def test_the_reference_equals_tflite_micro_and_keeps_to_its_bounds(path, kind, d
 @pytest.mark.parametrize("share", range(4))
 def test_the_c_equals_the_reference(path, share, target):
     assert_checks(together(path, CASES[share::4], seed=len(target)), target)
+
+
+def test_int16_where_tflite_micro_has_only_int8(path):
+    kinds = "REDUCE_MAX RESIZE_BILINEAR MIRROR_PAD ARG_MIN GATHER DEPTH_TO_SPACE SPACE_TO_BATCH_ND FILL"
+    assert_checks(together(path, [(kind, "int16") for kind in kinds.split()], seed=4), "cortex-m4")
 
 
 def test_vector_kernels_equal_the_reference(path):

@@ -4,13 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import tvm_ffi
-from tvm import ir, relax, tirx
+from tvm import relax
 
 from ...numerics.layout import Layout
 from ...ops.operator import dtype_of, shape_of
-from ..tir import is_variable, scratch_of, statements
 from .copy import Mover
+from .inline import allocate_scratch, declare_constants, inline
 from .kernel import Kernel, KernelBuilder, Tuning
 from .strided import Source, SourcedKernel, declare, with_inputs
 
@@ -35,18 +34,13 @@ def scan_kernel(operands: Sequence[Source], body: Body, dtype: str, tuning: Tuni
     """The operands and the output are those of `ops.Scan`."""
     b, sequence = KernelBuilder(), operands[0].layout
     buffers, mover = declare(b, operands), Mover(b, tuning)
-    constants = []
-    for call in body.calls:
-        parameters = call.kernel.function.params[len(call.inputs) :]
-        constants.append(
-            [b.constant(p.name, values) for p, values in zip(parameters, call.kernel.constants, strict=False)]
-        )
+    constants = [declare_constants(b, call.kernel) for call in body.calls]
     length, row = sequence.shape[0], Layout.dense(operands[1].layout.shape)
     out = b.buffer("out", (length + len(body.results) - 1) * row.size, dtype)
     tensors = [*body.params, *(call.output for call in body.calls)]
     scratch = {x: b.scratch(x.name, math.prod(shape_of(x)), dtype_of(x)) for x in tensors}
-    for buffer in (buffer for call in body.calls for buffer in scratch_of(call.kernel.function)):
-        b.emit(tirx.AllocBuffer(buffer))
+    for call in body.calls:
+        allocate_scratch(b, call.kernel)
 
     item, *carried = (scratch[param] for param in body.params)
     for buffer, source, value in zip(buffers[1:], operands[1:], carried, strict=True):
@@ -56,18 +50,10 @@ def scan_kernel(operands: Sequence[Source], body: Body, dtype: str, tuning: Tuni
         displaced, aligned = (time * sequence.strides[0], 0), operands[0].values is None
         mover.move((buffers[0], first), (item, Layout.dense(first.shape)), displaced, sequence.strides[0], aligned)
         for call, own in zip(body.calls, constants, strict=True):
-            _inline(b, call.kernel, [*(scratch[x] for x in call.inputs), *own, scratch[call.output]])
+            inline(b, call.kernel, [*(scratch[x] for x in call.inputs), *own, scratch[call.output]])
         for result, value in zip(body.results, carried, strict=True):
             mover.move((scratch[result], row), (value, row))
         mover.move((carried[0], row), (out, row), (0, time * row.size), row.size)
     for number, value in enumerate(carried[1:], length):
         mover.move((value, row), (out, row), (0, number * row.size), row.size)
     return with_inputs(b.kernel(), operands)
-
-
-def _inline(b: KernelBuilder, kernel: Kernel, args: list[ir.Var]) -> None:
-    buffers = dict(zip(kernel.function.params, args, strict=True))
-    b.routines |= kernel.routines
-    for statement in statements(tvm_ffi.structural_map(kernel.function.body, (ir.Var, lambda x: buffers.get(x, x)))):
-        if not isinstance(statement, tirx.AllocBuffer) or is_variable(statement.buffer):
-            b.emit(statement)
