@@ -72,13 +72,12 @@ def compile(
     with tvm.transform.PassContext(instruments=[_Snapshots(snapshots, before)]):
         source = contract_pipeline(options)(snapshots["Import"])
         lowered = passes(source)
-    c = emit_c(lowered, name, options)
-    c.files[name + SUFFIX] = certify(c, source["main"], options)
+    c, optimized = emit_c(lowered, name, options), before["surebit.LowerToKernels"]
+    c.files[name + SUFFIX] = certify(c, source["main"], optimized["main"], options)
     if dump_ir:
         scripts = {
             f"{i:02}_{stage}.py": f"# {BANNER}\n{module.script()}\n"
             for i, (stage, module) in enumerate(snapshots.items())
         }
         write_files(Path(dump_ir), scripts)
-    optimized = before["surebit.LowerToKernels"]
     return CompiledModel(**vars(c), source=source, optimized=optimized, lowered=lowered, options=options)

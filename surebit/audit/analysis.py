@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 from tvm import relax
 
-from ..codegen.program import LayerInfo
 from ..compiler import CompiledModel, FilePath
 from ..numerics.bounds import Bounds, bits_needed, ints
 from ..numerics.quantization import INT8_MAX
@@ -21,7 +20,7 @@ from ..ops.operator import Summing, channels_of, dtype_of, shape_of
 from ..ops.ranges import Ranges
 from ..output_folder import write_files
 from ..proof.error_bound import error_bound
-from ..proof.held_sums import held_channels, view_key
+from ..proof.held_sums import HeldSums
 from ..proof.int32_engine import Wrap, int32_wraps
 from ..proof.witnesses import weighted_layers
 from .archives import npz_bytes
@@ -94,9 +93,9 @@ class _Part:
 
 def analyze(model: CompiledModel) -> Analysis:
     """`layers[i]` describes operator `i` of the source model."""
-    main, compiled = model.source["main"], {(layer.index, layer.part): layer for layer in model.layers}
+    main, held = model.source["main"], HeldSums(model.optimized["main"], model.layers)
     parts = defaultdict(list)
-    for index, part in _parts(main, compiled):
+    for index, part in _parts(main, held):
         parts[index].append(part)
     rows = [_merged(index, str(kind), parts[index]) for index, kind in enumerate(main.attrs[SOURCE_OPERATORS])]
     return Analysis(model.target, rows)
@@ -159,18 +158,18 @@ def _accumulator(
     return Accumulator(*total, *types, needed, next(bits for bits in _WIDTHS if needed <= bits), width, headroom)
 
 
-def _parts(function: relax.Function, compiled: dict[tuple[int, int], LayerInfo]) -> Iterator[tuple[int, _Part]]:
+def _parts(function: relax.Function, held: HeldSums) -> Iterator[tuple[int, _Part]]:
     layers, ranges = Layers(function), Ranges(function)
     for view in layers:
         index, operator = view.last.notes.get("layer", -1), view.head.operator
         assert operator
         if isinstance(operator, Scan):
-            yield from ((index, part) for _, part in _parts(operator.body, {}))
+            yield from ((index, part) for _, part in _parts(operator.body, held))
         elif total := operator.accumulator(*ranges.operands(view.head)):
-            yield index, _analyzed(view, total, layers, ranges, compiled.get(view_key(view)) if compiled else None)
+            yield index, _analyzed(view, total, layers, ranges, held)
 
 
-def _analyzed(view: LayerView, total: Bounds, layers: Layers, ranges: Ranges, compiled: LayerInfo | None) -> _Part:
+def _analyzed(view: LayerView, total: Bounds, layers: Layers, ranges: Ranges, held: HeldSums) -> _Part:
     head, contract = view.head, view.requantization
     assert head.operator
     types = _from_types(head, ranges) or head.operator.accumulator(
@@ -178,7 +177,7 @@ def _analyzed(view: LayerView, total: Bounds, layers: Layers, ranges: Ranges, co
     )
     assert types
     count, channels = len(total.low), []
-    widths = held_channels(view, ranges, compiled, count) * ((compiled and compiled.accumulator_bits) or 0)
+    widths = held.widths(view, ranges, count)
     below = above = np.zeros(count, bool)
     errors = [None] * count
     if contract:

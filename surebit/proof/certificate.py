@@ -21,7 +21,7 @@ from ..ops.operator import dtype_of
 from ..ops.ranges import Ranges
 from ..options import Options
 from ..output_folder import BANNER
-from .held_sums import held_channels, view_key
+from .held_sums import HeldSums
 
 FORMAT_VERSION, SUFFIX = 1, "_certificate.json"
 _TOOLS = "surebit", "apache-tvm", "apache-tvm-ffi", "numpy"
@@ -38,7 +38,7 @@ def seal_of(certificate: Certificate) -> str:
     return digest(json.dumps({key: value for key, value in certificate.items() if key != "seal"}).encode())
 
 
-def certify(model: CModel, source: relax.Function, options: Options) -> str:
+def certify(model: CModel, source: relax.Function, optimized: relax.Function, options: Options) -> str:
     """`source` is the model under its contract. Tensors are numbered as imported: the inputs, then each result."""
     imported = (node.var for node in nodes(source) if node.operator and node.notes.get("layer", 0) >= 0)
     tensors = [*source.params, *imported]
@@ -53,7 +53,7 @@ def certify(model: CModel, source: relax.Function, options: Options) -> str:
         "target": model.target,
         "options": asdict(options),
         "enforced_ranges": list(_enforced(source, numbers)),
-        "claims": list(_claims(model, source, numbers)),
+        "claims": list(_claims(source, HeldSums(optimized, model.layers), numbers)),
     }
     return _as_text(certificate | {"seal": seal_of(certificate)})
 
@@ -67,24 +67,24 @@ def _enforced(source: relax.Function, numbers: dict[relax.Var, int]) -> Iterator
             yield {"tensor": numbers[node.var], "low": clamp.low, "high": clamp.high}
 
 
-def _claims(model: CModel, source: relax.Function, numbers: dict[relax.Var, int]) -> Iterator[dict[str, Any]]:
-    ranges, compiled = Ranges(source), {(layer.index, layer.part): layer for layer in model.layers}
+def _claims(source: relax.Function, held: HeldSums, numbers: dict[relax.Var, int]) -> Iterator[dict[str, Any]]:
+    ranges = Ranges(source)
     for view in Layers(source):
-        index, head, last = view.last.notes.get("layer"), view.head.var, view.last.var
+        index, head, last, operator = view.last.notes.get("layer"), view.head.var, view.last.var, view.head.operator
         if last not in numbers:
             continue
-        if (
-            not head.same_as(last)
-            and dtype_of(head) in ("int32", "int64")
-            and view.head.operator
-            and view.head.operator.accumulator(*ranges.operands(view.head))
-        ):
-            total, layer = ranges[head].bounds, compiled.get(view_key(view))
-            held = held_channels(view, ranges, layer, len(total.low))
-            claim = {"layer": index, "of": "sum", "tensor": numbers[head], **_ends(total)}
-            if layer and layer.accumulator_bits:
-                claim |= {"bits": layer.accumulator_bits, "channels_not_held": np.flatnonzero(~held).tolist()}
-            yield claim
+        # A pool or a softmax keeps its sum to itself, and gives codes.
+        if operator and dtype_of(head) in ("int32", "int64") and operator.accumulator(*ranges.operands(view.head)):
+            total = ranges[head].bounds
+            widths = held.widths(view, ranges, len(total.low))
+            width = {"bits": int(widths.max()), "channels_not_held": np.flatnonzero(widths == 0).tolist()}
+            yield {
+                "layer": index,
+                "of": "sum",
+                "tensor": numbers[head],
+                **_ends(total),
+                **(width if widths.any() else {}),
+            }
         if dtype_of(last) != "float32":
             yield {"layer": index, "of": "output", "tensor": numbers[last], **_ends(ranges[last].bounds)}
 

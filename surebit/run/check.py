@@ -106,10 +106,10 @@ def _check_witnesses(model: CompiledModel, machine: Machine) -> tuple[int, Misma
     runs = [(layer, each) for layer, each in runs if layer.input_bytes == each.values.nbytes]
     if not runs:
         return 0, None
-    layers, infos = Layers(main), {(info.index, info.part): info for info in model.layers}
+    layers, infos = Layers(main), dict(zip(model.layer_functions, model.layers, strict=True))
     with closing(run_layers(model, [(layer, each.values) for layer, each in runs], machine)) as answers:
-        for (_, witness), answer in zip(runs, answers, strict=True):
-            info, view = infos[view_key(witness.view)], witness.view
+        for (layer, witness), answer in zip(runs, answers, strict=True):
+            info, view = infos[layer.function], witness.view
             expected = evaluate(layers, view.last.var, {view.head.args[0]: witness.values}).reshape(stored_shape(info))
             actual = np.frombuffer(answer, expected.dtype).reshape(expected.shape)
             if mismatch := _mismatch("single-layer", f"witness: {witness.name}", info, expected, actual):

@@ -24,12 +24,12 @@ class SingleLayer:
     output_bytes: int
 
 
-def single_layers(model: CompiledModel) -> dict[tuple[int, int], SingleLayer]:
-    """The layers that read one tensor, by their index and part."""
+def single_layers(model: CompiledModel) -> dict[tuple[int | None, int], SingleLayer]:
+    """The layers that read one tensor and have a function to themselves, by their index and part."""
     program, offsets = Program.of(model.lowered), model.lowered["main"].attrs[ARENA]["offsets"]
-    found = {}
+    found: dict[tuple[int | None, int], SingleLayer] = {}
     for step in program.steps:
-        if len(pieces := [arg for arg in step.args if isinstance(arg, int)]) == 1:
+        if len(pieces := [arg for arg in step.args if isinstance(arg, int)]) == 1 and not step.layer.fused:
             places = (number for piece in (*pieces, step.output) for number in (offsets[piece], program.sizes[piece]))
             found[step.layer.index, step.layer.part] = SingleLayer(step.name, *places)
     return found

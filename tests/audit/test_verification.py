@@ -146,7 +146,9 @@ def test_the_checker_has_a_rule_for_each_operator_and_uses_none_of_theirs():
 
 @pytest.mark.parametrize(("seed", "rounding"), list(enumerate(ROUNDINGS)))
 def test_random_graphs_verify(path, tmp_path, seed, rounding):
-    options = surebit.Options(rounding=rounding, input_range=[(-5, 100)] * (seed % 2))
+    options = surebit.Options(
+        rounding=rounding, input_range=[(-5, 100)] * (seed % 2), optimize="ram" if seed > 5 else "speed"
+    )
     surebit.compile(random_graph(path, seed)[1], options=options).write(tmp_path)
     assert surebit.verify(tmp_path, path).failures == []
 
