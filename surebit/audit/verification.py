@@ -90,8 +90,11 @@ def _changed_files(files: Certified, digests: dict[str, str]) -> list[str]:
 def _differences(certificate: Certificate, module: IRModule, options: Options) -> list[str]:
     name = certificate["name"]
     fresh = json.loads(compile(module, certificate["target"], options, name=name).files[name + SUFFIX])
-    differing = [key for key in fresh | certificate if key != "seal" and fresh.get(key) != certificate.get(key)]
-    if "tools" in differing:
+    differing = [key for key in fresh | certificate if fresh.get(key) != certificate.get(key)]
+    failures = [
+        f"compiling the model again gives different {key!r}" for key in differing if key not in ("seal", "tools")
+    ]
+    if failures and "tools" in differing:
         tools = ", ".join(f"{tool} {number}" for tool, number in certificate["tools"].items())
-        return [f"its bounds hold, but it names other tool versions than are installed; verify it with {tools}"]
-    return [f"compiling the model again gives different {key!r}" for key in differing]
+        return [f"its bounds hold, but the installed tools give other C; verify it with {tools}"]
+    return failures

@@ -52,7 +52,8 @@ def _rows(text: str) -> list[_Row]:
     for _, cells in rows:
         while cells and not cells[-1]:
             cells.pop()
-    return [(line, cells) for line, cells in rows if cells and not cells[0].startswith("#")]
+    # A comment has a space after its sign, which a spreadsheet's #N/A does not.
+    return [(line, cells) for line, cells in rows if cells and cells[0].split()[:1] != ["#"]]
 
 
 def _without_header(rows: list[_Row]) -> list[_Row]:

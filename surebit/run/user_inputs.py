@@ -76,7 +76,19 @@ def _read(path: Path, ports: Sequence[Port], values: str | None) -> list[NDArray
         raise SurebitError("the file is empty")
     if data.startswith(b"\x93NUMPY") or path.suffix.lower() not in (*_RAW, *_TEXT, ".txt"):
         return _read_numpy(data, ports)
-    return _read_raw(data, ports, values) if path.suffix.lower() in _RAW else _split_table(read_table(data), ports)
+    if path.suffix.lower() in _RAW:
+        return _read_raw(data, ports, values)
+    arrays = _split_table(read_table(data), ports)
+    if not values and any(map(_may_be_codes, arrays, ports)):
+        raise SurebitError("its values are whole but written as decimals; say --input-values codes, or real")
+    return arrays
+
+
+def _may_be_codes(array: NDArray, port: Port) -> bool:
+    """NumPy's savetxt writes even integers as decimals."""
+    codes = port.quantization
+    is_whole = array.dtype.kind == "f" and np.array_equal(np.rint(array).clip(*codes.limits), array)
+    return is_whole and not port.is_float and not np.array_equal(codes.encode(array), array)
 
 
 def _read_numpy(data: bytes, ports: Sequence[Port]) -> list[NDArray]:

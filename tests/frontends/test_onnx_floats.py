@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx_models import Island, model_of, onnxruntime_outputs, ours, saved
+from onnx_models import Island, codes, model_of, onnxruntime_outputs, ours, saved
 from support import assert_checks
 
 import surebit
@@ -108,3 +108,18 @@ def test_float_inputs_and_outputs(tmp_path, tail):
     assert actual.dtype == expected.dtype and np.allclose(actual, expected, 1e-6, 1e-6)
     if "Softmax" in tail:
         assert_checks(tmp_path / "model.onnx", "host")
+
+
+def test_a_softmax_of_a_thousand_classes(tmp_path):
+    case = Island("r = Softmax(a)", [(8, 1000)], {}, np.uint8)
+    assert np.abs(ours(saved(case.model, tmp_path), case.inputs)[0] - case.exact).max() <= 0.5 + 2**-14
+
+
+def test_the_attributes_of_opset_10(tmp_path):
+    body = """d = DequantizeLinear(x, s, z) p = Pad<pads=[0,0,1,0,0,0,0,2], value=0.3>(d) c = Clip<max=2.0>(p)
+        e = Resize(c, by) h, t = Split<axis=2, split=[7,13]>(e) m = ReduceMean<axes=[3]>(t) u = Squeeze<axes=[3]>(m)
+        r = Softmax(u) y = QuantizeLinear(r, fine, z)"""
+    inputs = {"x": codes(RNG, IMAGE, np.uint8)}
+    constants = {"s": np.float32(0.05), "z": np.uint8(99), "fine": np.float32(4e-4), "by": np.float32([1, 1, 2, 0.5])}
+    model = model_of(body, inputs, constants, opset=10)
+    assert np.array_equal(ours(saved(model, tmp_path), inputs)[0], onnxruntime_outputs(model, inputs)[0])

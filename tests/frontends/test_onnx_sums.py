@@ -7,6 +7,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
+from onnx.reference import ReferenceEvaluator
 from onnx_models import codes, model_of, onnxruntime_outputs, ours, saved
 from support import assert_checks, calls
 
@@ -173,3 +174,36 @@ def test_onnxs_own_node_tests(tmp_path):
         first, expected = with_whole_bytes(graph, array(first), array(expected))
         (actual,) = ours(saved(case.model, tmp_path), {"first": first})
         assert actual.dtype == expected.dtype and np.allclose(actual, expected, 1e-6, 0), case.name
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        "t = BatchNormalization(r, k, k, k, p) u = Relu(t) q = QuantizeLinear(u, ys) y = DequantizeLinear(q, ys)",
+        "t = Add(r, a) q = QuantizeLinear(t, ys, yz) y = DequantizeLinear(q, ys, yz)",
+        "y = GlobalAveragePool(r)",
+        "y = Identity(r)",
+    ],
+)
+def test_as_exported_from_quantization_aware_training(tmp_path, tail):
+    """Weights are floats that pass through codes, and sums go on with no quantization."""
+    inputs, constants = operands((1, 4, 8, 8), (4, 4, 3, 3), 4, np.uint8, np.int8)
+    constants |= {
+        "k": np.float32([0.7, -1.1, 0.3, 1]),
+        "p": np.float32([1, 2, 3, 4]),
+        "f": np.float32(constants["w"] / 99),
+    }
+    head = """a = DequantizeLinear(x, xs, xz)
+        n = QuantizeLinear<axis=0>(f, ws, wz) v = DequantizeLinear<axis=0>(n, ws, wz)
+        c = DequantizeLinear<axis=0>(b, bs) r = Conv<pads=[1,1,1,1]>(a, v, c) """
+    model = model_of(head + tail, inputs, constants)
+    (actual,), (expected,) = ours(saved(model, tmp_path), inputs), ReferenceEvaluator(model).run(None, inputs)
+    assert np.allclose(actual, expected, 0, 2e-5)
+
+
+def test_a_channel_whose_scales_underflow(tmp_path):
+    inputs, constants = operands((1, 4, 8, 8), (4, 4, 3, 3), 4, np.uint8, np.int8)
+    constants["ws"][:2], constants["b"][2] = (1e-44, 1e-38), 2**30 + 1
+    constants["bs"] = constants["xs"] * constants["ws"]
+    bodies = "y = QLinearConv(x, xs, xz, w, ws, wz, ys, yz, b)", qdq("Conv(a, v, c)", 0)
+    assert_equal(tmp_path, bodies, inputs, constants)

@@ -73,6 +73,8 @@ def test_csv_as_people_save_it(tmp_path, text):
         (b"0,1,2,3,4,5\n1,2,3,4,5,6\n", "header or a sample"),
         (b"1,234;2;3;4;5;6\n", "decimals or thousands"),
         (b"1,5;2.5;3;4;5;6\n", "one decimal mark"),
+        (b"#N/A,2,3,4,5,6\n1,2,3,4,5,6\n", "'#N/A' is not a number"),
+        (b"1.0,2.0,3.0,4.0,5.0,6.0e0\n", "whole but written as decimals"),
         (b"a,b\n", "no numbers"),
         ("1,2,3,4,5,6".encode("utf-16"), "UTF-8"),
     ],

@@ -36,17 +36,16 @@ def _per_channel(x: Operand, y: Operand) -> tuple[Total, Reals] | None:
 
 def _has_scales_of(total: Total, bias: Constant) -> bool:
     """Whether the bias was quantized for this sum. Its scales are then the sum's, but for float32's rounding."""
-    return bias.scales is not None and np.allclose(bias.scales.ravel(), total.scales, 1e-5, 0)
+    return bias.scales is not None and np.allclose(bias.scales.ravel(), total.scales, 1e-5, 2**-149)
 
 
 def with_bias(total: Total, bias: Constant) -> Total:
     """As onnxruntime does it: codes of the sum's own scale are added as they are, and any other is rounded to it."""
     assert total.bias is not None
-    values = np.broadcast_to(bias.values.ravel(), total.scales.shape)
     if bias.steps is not None and _has_scales_of(total, bias):
         return replace(total, bias=total.bias + bias.steps.ravel())
-    steps = np.rint(values.astype(np.float32) / total.scales.astype(np.float32)).astype(np.float64)
-    return replace(total, bias=total.bias + np.clip(steps, -(2**31), 2**31 - 1).astype(np.int64))
+    steps = np.nan_to_num(np.rint(bias.values.ravel().astype(np.float32) / total.scales.astype(np.float32)))
+    return replace(total, bias=total.bias + steps.astype(np.float64).clip(-(2**31), 2**31 - 1).astype(np.int64))
 
 
 def add(x: Operand, y: Operand) -> Value:

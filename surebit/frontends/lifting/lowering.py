@@ -154,7 +154,9 @@ class Lowering:
             return value.pool(self.b, x.stored), x.error
         if isinstance(value, Softmax | Mean):
             codes = self.quantized(value.general if isinstance(value, Mean) else value.expanded(), grid)
-            return codes.stored, codes.error
+            # The error of a softmax's sum scales with each probability, and one above the grid saturates anyway.
+            share = min(abs(grid.ends[1]), 1) if isinstance(value, Softmax) and not value.logarithm else 1
+            return codes.stored, codes.error * share + (share < 1) * 2.0 ** (1 - BITS)
         if isinstance(value, Selection):
             operands = [self.quantized(x, grid) for x in value.operands]
             return self._selected(value, [x.stored for x in operands], grid.scale), max(x.error for x in operands)
@@ -288,5 +290,5 @@ class Lowering:
             raise SurebitError("its sums pass 32 bits; quantize its result")
         along = [-1 if axis == total.channel_axis else 1 for axis in range(len(total.shape))]
         factors = (total.scales / scale).reshape(along) if np.ptp(total.scales) else np.ones(())
-        error = total.error * scale / total.scales.min() + scale * narrowed[0].error
+        error = total.error + scale * narrowed[0].error
         return Codes(total.shape, stored, scale * narrowed[0].unit, 0, error, origin=total.origin), factors

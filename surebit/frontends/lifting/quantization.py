@@ -51,9 +51,11 @@ def _spread(call: Call, values: NDArray, shape: Sequence[int], axis: int) -> NDA
     return values.reshape(-1, *[1] * (len(shape) - 1 - axis))
 
 
-def _parameters(call: Call, shape: Sequence[int], scale: int | None, zero: int, axis: int) -> tuple[NDArray, NDArray]:
+def _parameters(call: Call, x: Value, scale: int | None, zero: int, axis: int) -> tuple[NDArray, NDArray]:
     scales = np.ones(()) if scale is None else call.constant(scale).values
-    if (impossible := scales[~((scales >= _LEAST_SCALE) & np.isfinite(scales))]).size:
+    # The scales of a channel that training has switched off can underflow.
+    shape, least = x.shape, 0 if isinstance(x, Constant) else _LEAST_SCALE
+    if (impossible := scales[~((scales >= least) & np.isfinite(scales))]).size:
         raise SurebitError(
             f"it has the scale {impossible[0]}, which must be positive and finite; calibrate the model again"
         )
@@ -63,7 +65,7 @@ def _parameters(call: Call, shape: Sequence[int], scale: int | None, zero: int, 
 def _dequantized(call: Call, position: int, scale: int | None, zero: int, axis: int = 1) -> Value:
     x = call[position]
     grid_of(x.dtype)
-    scales, zero_points = _parameters(call, x.shape, scale, zero, axis)
+    scales, zero_points = _parameters(call, x, scale, zero, axis)
     if isinstance(x, Constant):
         steps = np.asarray(x.values - zero_points)
         return Constant(x.shape, np.asarray(steps * scales), steps, np.broadcast_to(scales, x.shape))
@@ -78,7 +80,7 @@ def _quantized(call: Call, x: Value, scale: int, default: str = "uint8") -> Valu
     """The zero point follows the scale, and gives the type."""
     given = call.optional(scale + 1)
     dtype = call.attributes.get("output_dtype") or (given.dtype if given else default)
-    scales, zero_points = _parameters(call, x.shape, scale, scale + 1, call.attributes.get("axis", 1))
+    scales, zero_points = _parameters(call, x, scale, scale + 1, call.attributes.get("axis", 1))
     integers = grid_of(dtype)
     if isinstance(x, Constant):
         return Constant.of(
