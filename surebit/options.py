@@ -26,6 +26,9 @@ class Options:
     min_accumulator_bits: int = NARROWEST_ACCUMULATOR
     max_accumulator_bits: int = 64
     optimize: str = "balanced"
+    # In bytes.
+    max_ram: int | None = None
+    max_flash: int | None = None
     reserve_r9: bool = False
     proof_kernels: bool = True
     check_bounds: bool = False
@@ -41,6 +44,8 @@ class Options:
             raise SurebitError(f"no sum can be split to fit {bits} bits: one product needs {NARROWEST_ACCUMULATOR}")
         if self.min_accumulator_bits > min(self.max_accumulator_bits, 32):
             raise SurebitError("the least accumulator width may be neither above the greatest nor above 32")
+        if any(limit is not None and limit < 1 for limit in (self.max_ram, self.max_flash)):
+            raise SurebitError("a limit on RAM or flash must be at least one byte")
         for low, high in self.input_range:
             if not -math.inf < low <= high < math.inf:
                 raise SurebitError(f"the input range {low}:{high} must be two finite numbers, the lower first")

@@ -26,6 +26,12 @@ def _shape(text: str) -> tuple[int, ...]:
     return tuple(map(int, re.split("[x,]", text)))
 
 
+def _size(text: str) -> int:
+    if not (parts := re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?([KM]?)(?:I?B)?", text.upper())):
+        raise typer.BadParameter(f"{text!r} is not a size, such as 20000, 64K or 1.5M")
+    return int(float(parts[1]) * 1024 ** ("", "K", "M").index(parts[2]))
+
+
 def _flag(kind: Any, help: str, names: Sequence[str] = (), **settings: Any) -> Any:
     return Annotated[kind, typer.Option(*names, help=help, **settings)]
 
@@ -50,6 +56,8 @@ _FLAGS = {
     "min_accumulator_bits": _flag(int, "Use no narrower sums than this.", metavar="N"),
     "max_accumulator_bits": _flag(int, "Split a sum that needs more bits into blocks, or refuse.", metavar="N"),
     "optimize": _flag(str, f"One of {', '.join(GOALS)}.", metavar="GOAL"),
+    "max_ram": _flag(int | None, "Find the fastest plan within this RAM, such as 64K.", metavar="SIZE", parser=_size),
+    "max_flash": _flag(int | None, "The same for flash.", metavar="SIZE", parser=_size),
     "reserve_r9": _flag(bool, "Keep assembly off r9, for platforms that own it.", names=["--reserve-r9"]),
     "proof_kernels": _flag(bool, "Use the kernels that only a range proof allows."),
     "check_bounds": _flag(bool, "Slow C that traps if any integer leaves its proven bounds.", names=["--check-bounds"]),

@@ -7,9 +7,10 @@ import tvm
 from tvm import ir, relax
 
 from .. import ops
-from ..codegen.kernels.kernel import Tuning
-from ..codegen.layers import Alias, LayerLowering
+from ..codegen.kernels.kernel import Thrift, Tuning
+from ..codegen.layers import Alias, LayerLowering, Lowered
 from ..codegen.program import HOMES, INPUT_RANGES, LAYER, LEADS, TARGET, LayerInfo
+from ..codegen.row_chains import fuse_rows
 from ..numerics.bounds import Bounds
 from ..ops.graph import Node, constant, constant_of, nodes, rewrite
 from ..ops.operator import Summing, dtype_of, shape_of
@@ -22,12 +23,13 @@ from ..targets.target import Target
 class LowerToKernels:
     """Lowers `main`. Kernels take flat tensors; reshapes and runs of elements stay, as views."""
 
-    def __init__(self, target: str = "generic", options: Options = DEFAULTS) -> None:
+    def __init__(self, target: str = "generic", options: Options = DEFAULTS, thrift: Thrift | None = None) -> None:
         self.target, self.options = get_target(target), options
+        self.thrift = thrift or Thrift(ram_goal=0 if options.optimize == "ram" else None)
 
     def transform_module(self, module: tvm.IRModule, _: tvm.transform.PassContext) -> tvm.IRModule:
         main = relax.analysis.remove_all_unused(module["main"])
-        lowering = _Lowering(main, self.target, self.options)
+        lowering = _Lowering(main, self.target, self.options, self.thrift)
         main = relax.analysis.remove_all_unused(rewrite(main, lowering.lowered)).with_attr(TARGET, self.target.name)
         functions = dict(module.functions.items()) | lowering.functions | {module.get_global_var("main"): main}
         return tvm.IRModule(functions, module.attrs, module.global_infos)
@@ -62,10 +64,14 @@ def _flat(tensor: relax.Expr) -> relax.Expr:
 
 
 class _Lowering:
-    def __init__(self, main: relax.Function, target: Target, options: Options) -> None:
+    def __init__(self, main: relax.Function, target: Target, options: Options, thrift: Thrift) -> None:
         macs, weights = _total(main)
-        lowering = LayerLowering(main, Tuning.of(target, options, macs / max(weights, 1)))
+        tuning = Tuning.of(target, options, thrift, macs / max(weights, 1))
+        lowering = LayerLowering(main, tuning)
         self.ranges, self.layers = lowering.ranges, lowering.lower()
+        self.chains: dict[relax.Var, list[Lowered]] = {}
+        if thrift.ram_goal is not None:
+            self.layers, self.chains = fuse_rows(main, self.layers, tuning, thrift.ram_goal)
         self.functions: dict[ir.GlobalVar, ir.BaseFunc] = {}
         self.rewritten: dict[relax.Expr, relax.Expr] = {}
         self.count = 0
@@ -79,8 +85,10 @@ class _Lowering:
             base, is_whole = self.rewritten[layer.base], size == math.prod(shape_of(layer.base))
             return ops.Reshape(shape)(base if is_whole else ops.Slice((layer.offset,), (1,), (size,))(_flat(base)))
         info, kernel = self.describe(node, layer.layer.head), layer.kernel
+        if chain := [self.describe(each.layer.last, each.layer.head) for each in self.chains.get(node.var, [])]:
+            info = replace(info, macs=sum(each.macs for each in chain), fused=tuple(each.index for each in chain[:-1]))
         if widths := kernel.widths:
-            info = replace(info, accumulator_bits=widths.total)
+            info = replace(info, accumulator_bits=max(widths.total, (info.accumulator_bits or 0) if chain else 0))
             if widths.block < widths.total:
                 info = replace(info, block_bits=widths.block, block_terms=widths.block_terms)
         self.count += 1

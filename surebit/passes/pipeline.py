@@ -4,24 +4,12 @@ import tvm
 from tvm import relax
 
 from ..options import DEFAULTS, Options
-from .assemble_routines import AssembleRoutines
+from .fit_limits import FitLimits
 from .integer_pipeline import contract_pipeline, integer_pipeline
-from .lower_to_kernels import LowerToKernels
-from .plan_arena import PlanArena
-from .verify_ranges import VerifyRanges
 
 
 def lowering_pipeline(target: str = "generic", options: Options = DEFAULTS) -> tvm.transform.Pass:
-    return tvm.transform.Sequential(
-        [
-            integer_pipeline(),
-            LowerToKernels(target, options),
-            VerifyRanges(options.check_bounds),
-            AssembleRoutines(target, options),
-            PlanArena(),
-        ],
-        name="surebit.lowering_pipeline",
-    )
+    return tvm.transform.Sequential([integer_pipeline(), FitLimits(target, options)], name="surebit.lowering_pipeline")
 
 
 @relax.register_pipeline("surebit")

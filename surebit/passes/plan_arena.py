@@ -11,12 +11,12 @@ from ..codegen.program import ARENA, Program, Step
 
 @tvm.transform.module_pass(opt_level=0, name="surebit.PlanArena")
 class PlanArena:
-    """Stores the arena's size, and the offset of each of the program's pieces of memory, in an attribute of `main`."""
+    """Stores in an attribute of `main` the arena's size, each piece's offset, and the step that uses the most."""
 
     def transform_module(self, module: tvm.IRModule, _: tvm.transform.PassContext) -> tvm.IRModule:
         program = Program.of(module)
         sizes = [-(-size // program.alignment) * program.alignment for size in program.sizes]
-        clashes, pieces = _clashes(program, sizes), [i for i in range(len(sizes)) if i not in program.parents]
+        (clashes, crowds), pieces = _clashes(program, sizes), [i for i in range(len(sizes)) if i not in program.parents]
         scratch = {piece for step in program.steps for piece in step.scratch}
         # No one order suits all models: going backward lets each output start just ahead of its input.
         orders = sorted(pieces, key=lambda piece: -sizes[piece]), pieces, pieces[::-1]
@@ -25,8 +25,10 @@ class PlanArena:
         size, offsets = min(
             (max(plan[i] + sizes[i] for i in pieces), [plan[i] + offset for i, offset in places]) for plan in plans
         )
+        in_use = [_covered([(offsets[piece], offsets[piece] + sizes[piece]) for piece in crowd]) for crowd in crowds]
+        peak = in_use.index(max(in_use)) if in_use else 0
         planned = module.clone()
-        planned["main"] = module["main"].with_attr(ARENA, {"size": size, "offsets": offsets})
+        planned["main"] = module["main"].with_attr(ARENA, {"size": size, "offsets": offsets, "peak": peak})
         return planned
 
 
@@ -50,11 +52,13 @@ def _leads(program: Program, step: Step) -> dict[int, range]:
     return leads
 
 
-def _clashes(program: Program, sizes: list[int]) -> Clashes:
+def _clashes(program: Program, sizes: list[int]) -> tuple[Clashes, list[list[int]]]:
+    """Also gives the pieces that are live during each step."""
     last_use = {piece: time for time, step in enumerate(program.steps) for piece in _touched(program, step)}
     last_use |= {program.place(piece)[0]: len(program.steps) for piece in (*program.outputs, *program.state)}
     clashes: Clashes = defaultdict(list)
     live: list[int] = []
+    crowds = []
 
     def arrive(piece: int, leads: dict[int, range]) -> None:
         for other in live:
@@ -75,7 +79,15 @@ def _clashes(program: Program, sizes: list[int]) -> Clashes:
             arrive(output, {piece: lead for piece, lead in leads.items() if last_use[piece] == time})
         for piece in step.scratch:
             arrive(piece, {})
-    return clashes
+        crowds.append(list(live))
+    return clashes, crowds
+
+
+def _covered(spans: list[tuple[int, int]]) -> int:
+    total = reached = 0
+    for start, stop in sorted(spans):
+        total, reached = total + max(stop - max(start, reached), 0), max(reached, stop)
+    return total
 
 
 def _first_fit(order: Iterable[int], clashes: Clashes, alignment: int) -> dict[int, int]:

@@ -69,22 +69,32 @@ class KernelBuilder(Builder):
         return Kernel(function, self._constants, {var: self.routines[var] for var in callees(function)}, leads, widths)
 
 
+class Thrift(NamedTuple):
+    """`flash_price` scales what a byte of flash is worth. With a `ram_goal`, kernels keep their scratch small, and
+    layers run row by row as far as it takes to bring the arena to that many bytes.
+    """
+
+    flash_price: float = 1
+    ram_goal: int | None = None
+
+
 @dataclass(frozen=True)
 class Tuning:
     """An inference must gain `byte_cycles` to justify one more byte of code, and `weight_cycles` one of weights."""
 
     target: Target
     options: Options
+    saves_ram: bool
     cycles_per_product: float
     byte_cycles: float
     weight_cycles: float
 
     @staticmethod
-    def of(target: Target, options: Options, reuse: float) -> "Tuning":
+    def of(target: Target, options: Options, thrift: Thrift, reuse: float) -> "Tuning":
         """A model takes about a byte for each weight, and uses each `reuse` times."""
         cycles = 0.25 if target.has("multiply_sum.v16") else 1 if target.has("dot_halves") else 2.5
-        prices = (reuse * cycles / share for share in _FLASH_PER_SPEED[options.optimize])
-        return Tuning(target.under(options), options, cycles, *prices)
+        prices = (thrift.flash_price * reuse * cycles / share for share in _FLASH_PER_SPEED[options.optimize])
+        return Tuning(target.under(options), options, thrift.ram_goal is not None, cycles, *prices)
 
     def fits(self, routine: tirx.PrimFunc) -> bool:
         """Whether the routine is plain C, or assembly whose loops a cache can hold."""

@@ -84,7 +84,9 @@ class Strip:
         layer, outputs = self.layer, self.layer.columns.outputs
         overhead = (3 * _CALL_CYCLES + 2 * (self._size(1) - self.pitch)) / self.tuning.cycles_per_product
         wanted = overhead / (_OVERHEAD_SHARE * layer.weights.size / layer.groups)
-        share = _STRIPS_PER_TENSOR[self.tuning.options.optimize] // (1 if self._dtype == "int16" else 2)
+        share = _STRIPS_PER_TENSOR["ram" if self.tuning.saves_ram else self.tuning.options.optimize] // (
+            1 if self._dtype == "int16" else 2
+        )
         affordable = (max(layer.input_size, layer.pixels * layer.outputs) // share - self._size(1)) / self.pitch + 1
         runs = max(round(outputs / max(min(wanted, affordable), self.tile_pixels)), 1)
         return min(-(-outputs // (runs * self.tile_pixels)) * self.tile_pixels, self.longest_run)

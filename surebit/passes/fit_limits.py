@@ -1,0 +1,75 @@
+"""Lowers a module by the fastest plan that fits the options' limits on RAM and flash."""
+
+from dataclasses import replace
+
+import tvm
+
+from ..codegen.footprint import STACK_BYTES, Footprint, footprint
+from ..codegen.kernels.kernel import Thrift
+from ..codegen.program import Program
+from ..errors import SurebitError
+from ..options import DEFAULTS, Options
+from ..targets import get_target
+from .assemble_routines import AssembleRoutines
+from .lower_to_kernels import LowerToKernels
+from .plan_arena import PlanArena
+from .verify_ranges import VerifyRanges
+
+# How much dearer than by default a byte of flash is, in the plans between the fastest and the smallest.
+_FLASH_PRICES = (1 / 50, 1, 8)
+
+
+@tvm.transform.module_pass(opt_level=0, name="surebit.FitLimits")
+class FitLimits:
+    """Runs LowerToKernels, VerifyRanges, AssembleRoutines and PlanArena: once, or for each plan until one fits."""
+
+    def __init__(self, target: str = "generic", options: Options = DEFAULTS) -> None:
+        self.target, self.options = get_target(target).name, options
+
+    def _lowered(self, module: tvm.IRModule, options: Options, thrift: Thrift) -> tvm.IRModule:
+        passes = [
+            LowerToKernels(self.target, options, thrift),
+            VerifyRanges(options.check_bounds),
+            AssembleRoutines(self.target, options),
+            PlanArena(),
+        ]
+        return tvm.transform.Sequential(passes, name="surebit.kernel_pipeline")(module)
+
+    def transform_module(self, module: tvm.IRModule, _: tvm.transform.PassContext) -> tvm.IRModule:
+        options, max_ram, max_flash = self.options, self.options.max_ram, self.options.max_flash
+        flash_plans: list[tuple[Options, float]] = [(options, 1)]
+        if max_flash and options.optimize != "size":
+            plain = replace(options, optimize="balanced")
+            flash_plans = flash_plans * (options.optimize == "speed") + [(plain, price) for price in _FLASH_PRICES]
+            flash_plans.append((replace(options, optimize="size"), 1))
+        ram_goals: list[int | None] = [0] if options.optimize == "ram" else [None]
+        if max_ram and options.optimize != "ram":
+            ram_goals += [max_ram - STACK_BYTES, (max_ram - STACK_BYTES) * 7 // 8, 0]
+        tried: list[Footprint] = []
+        for goal in ram_goals:
+            for plan, price in flash_plans:
+                lowered = self._lowered(module, plan, Thrift(price, goal))
+                if not (max_ram or max_flash) or not Program.of(lowered).steps:
+                    return lowered
+                tried.append(size := footprint(lowered))
+                if size.ram_bytes <= (max_ram or size.ram_bytes) and size.flash_bytes <= (
+                    max_flash or size.flash_bytes
+                ):
+                    return lowered
+        raise SurebitError(_shortfall(tried, max_ram, max_flash))
+
+
+def _shortfall(tried: list[Footprint], max_ram: int | None, max_flash: int | None) -> str:
+    in_ram = [size for size in tried if size.ram_bytes <= (max_ram or size.ram_bytes)]
+    if not in_ram:
+        least = min(tried, key=lambda size: size.ram_bytes)
+        return (
+            f"the model does not fit {max_ram:,} bytes of RAM: layer {least.peak.index} ({least.peak.kind}) sets the "
+            f"peak, and the least that would do is {least.ram_bytes:,} ({least.stack_bytes} of them for the stack)"
+        )
+    least = min(in_ram, key=lambda size: size.flash_bytes)
+    layer, beside = least.largest, " in that much RAM" * (len(in_ram) < len(tried))
+    return (
+        f"the model does not fit {max_flash:,} bytes of flash{beside}: layer {layer.index} ({layer.kind}) takes the "
+        f"most, and the least that would do is {least.flash_bytes:,}"
+    )
