@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .values import Codes, Constant, Formula, Reals, Total, Value
 
+CONTRACT = "onnx"
 # Of the contracts that give the nearest code, this is the cheapest.
 NEAREST = "tflite-single"
 Operand = Value | float | NDArray

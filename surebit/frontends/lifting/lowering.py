@@ -188,8 +188,9 @@ class Lowering:
         def finish(sums: relax.Expr) -> relax.Expr:
             # onnxruntime has integer kernels only for 8 bits, and float32 is too coarse for more.
             self.b.contract = total.contract if grid.dtype == "int8" else formulas.NEAREST
+            role = "output" if self.b.contract == formulas.CONTRACT else "own"
             return self._end_layer(
-                total, self.b.rescale(sums, total.scales, grid.scale, dtype=grid.dtype), grid, grid.zero_point
+                total, self.b.rescale(sums, total.scales, grid.scale, role, grid.dtype), grid, grid.zero_point
             )
 
         self._begin(total)

@@ -21,7 +21,6 @@ from .placement import Placement
 from .shapes import reshape, transpose
 from .values import Codes, Constant, Reals, Total, Value
 
-CONTRACT = "onnx"
 CHANNELS_LAST = 0, 2, 3, 1
 
 
@@ -99,7 +98,7 @@ def _total(
     call: Call, emit: Callable[..., relax.Expr], placement: Placement, axis: int, scales: Reals, bias: Value | None
 ) -> Value:
     zeros = np.zeros(len(scales), np.int64)
-    total = Total(placement.shape, emit, placement, axis, scales, zeros, CONTRACT, origin=call.index)
+    total = Total(placement.shape, emit, placement, axis, scales, zeros, formulas.CONTRACT, origin=call.index)
     if bias is None:
         return total
     is_by_channel = isinstance(bias, Constant) and bias.values.size in (
