@@ -16,8 +16,11 @@ from .rounding_steps import RoundingStep
 class Rescale(Monotone, name="rescale"):
     """`(x, numerator, denominator)`: `x` times a ratio of float64 constants.
 
-    The role is "output", or "alignment", which brings an operand of an addition to the common scale and is rounded
-    only in TFLite's ways.
+    The role is one of:
+    - "output";
+    - "alignment", which brings an operand of an addition to the common scale and is rounded only in TFLite's ways;
+    - "own", where ONNX has no integer kernel and asks only for the nearest code.
+
     The other fields are those of `contracts.Contract`.
     """
 
@@ -28,6 +31,8 @@ class Rescale(Monotone, name="rescale"):
     count: int = 1
 
     def under(self, contract: str) -> "Rescale":
+        if self.role == "own" and contract == "onnx":
+            return self
         keeps_tflite = self.role == "alignment" and contract != TFLITE_SINGLE
         return replace(self, contract=TFLITE_MICRO if keeps_tflite else contract)
 

@@ -4,6 +4,7 @@ from .assemble_routines import AssembleRoutines
 from .bound_ranges import BoundRanges
 from .choose_accumulators import ChooseAccumulators
 from .choose_rounding import ChooseRounding
+from .fit_limits import FitLimits
 from .fold_movement import FoldMovement
 from .inside_scans import InsideScans
 from .integer_pipeline import contract_pipeline, integer_pipeline
@@ -20,6 +21,7 @@ __all__ = [
     "BoundRanges",
     "ChooseAccumulators",
     "ChooseRounding",
+    "FitLimits",
     "FoldMovement",
     "InsideScans",
     "LowerToKernels",
