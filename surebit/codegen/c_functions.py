@@ -6,8 +6,9 @@ import tvm_ffi
 from numpy.typing import NDArray
 from tvm import IRModule, ir, tirx
 
+from ..targets import get_target
 from .c_printer import Bounds, CPrinter, c_type
-from .program import Step
+from .program import TARGET, Step
 from .tir import ASSEMBLY, BOUNDS, element_type, scratch_of
 
 ARENA_VIEWS = {
@@ -42,6 +43,10 @@ class CLayer:
     body: list[str]
 
 
+def _pointee(buffer: ir.Var, read_only: bool, in_flash: bool) -> str:
+    return f"{'const ' * read_only}{'SUREBIT_FLASH ' * in_flash}{c_type(element_type(buffer))}"
+
+
 @dataclass
 class CFunctions:
     module: IRModule
@@ -53,7 +58,11 @@ class CFunctions:
     def layer(self, step: Step) -> CLayer:
         routines: list[CRoutine] = []
         bounds = {node: (low, high) for node, low, high in step.kernel.attrs.get(BOUNDS, [])}
-        printer = CPrinter(lambda var: self._routine(var, routines, bounds), bounds)
+        in_flash = {
+            buffer for buffer, arg in zip(step.kernel.params, step.args, strict=False) if not isinstance(arg, int)
+        }
+        in_flash = in_flash if get_target(self.module["main"].attrs[TARGET]).memory else set()
+        printer = CPrinter(lambda call: self._routine(call, routines, bounds, in_flash), bounds)
         buffers = list(zip(step.kernel.params, [*step.args, step.output], strict=True))
         buffers += zip(scratch_of(step.kernel), step.scratch, strict=True)
         pointers = {}
@@ -67,7 +76,11 @@ class CFunctions:
                 )
             else:
                 source, read_only = f"{step.layer.label}_{name}", True
-            pointers[buffer] = f"{'const ' * read_only}{c_type(dtype)} *const {name} = {source};", source, place
+            pointers[buffer] = (
+                f"{_pointee(buffer, read_only, buffer in in_flash)} *const {name} = {source};",
+                source,
+                place,
+            )
         body = printer.block(step.kernel.body)
         used = [pointer for buffer, pointer in pointers.items() if buffer in printer.used]
         self.constants |= {source: place for _, source, place in used if not isinstance(place, int)}
@@ -77,19 +90,19 @@ class CFunctions:
             step, routines, [declaration for declaration, _, _ in used] + body + ["(void)arena;"] * (not uses_arena)
         )
 
-    def _routine(self, var: ir.GlobalVar, printed: list[CRoutine], bounds: Bounds) -> str:
+    def _routine(self, call: ir.Call, printed: list[CRoutine], bounds: Bounds, in_flash: set[ir.Var]) -> str:
         """Routines that come out the same are printed once."""
-        function, printer = self.module[var], CPrinter(bounds=bounds)
+        var, function, printer = call.op, self.module[call.op], CPrinter(bounds=bounds)
         written: set[ir.Var] = set()
         tvm_ffi.structural_walk(function.body, (tirx.BufferStore, lambda store: written.add(store.buffer)))
         parameters = [
             (
-                f"{'const ' * (parameter not in written)}{c_type(element_type(parameter))} *"
+                f"{_pointee(parameter, parameter not in written, arg.args[0].source in in_flash)} *"
                 if tirx.is_buffer_var(parameter)
                 else "int32_t ",
                 printer.declare(parameter),
             )
-            for parameter in function.params
+            for parameter, arg in zip(function.params, call.args, strict=True)
         ]
         body = printer.block(function.body)
         body += [

@@ -51,7 +51,7 @@ def literal(value: float, dtype: str = "int32") -> str:
 class CPrinter:
     """Prints one function. `helpers` collects the names of the inline functions that it calls."""
 
-    def __init__(self, routine_name: Callable[[ir.GlobalVar], str] = str, bounds: Bounds | None = None) -> None:
+    def __init__(self, routine_name: Callable[[ir.Call], str] = str, bounds: Bounds | None = None) -> None:
         self._bounds = bounds or {}
         self.helpers: dict[str, None] = {}
         self.used: set[ir.Var] = set()
@@ -99,7 +99,7 @@ class CPrinter:
             return [c_type(element_type(statement.buffer))]
         if isinstance(statement, tirx.Evaluate):
             call = statement.value
-            return [f"{self._routine_name(call.op)}({', '.join(map(self.expression, call.args))});"]
+            return [f"{self._routine_name(call)}({', '.join(map(self.expression, call.args))});"]
         with self._scope():
             if isinstance(statement, tirx.For):
                 stop, i = self._operand(statement.extent, _SUM), self.declare(statement.loop_var)
@@ -176,12 +176,15 @@ class CPrinter:
             return self._call(f"{type(value).__name__.lower()}{suffix}", value.a, value.b), _ATOM
         if isinstance(value, tirx.Select):
             parts = (self._operand(part, _SUM) for part in (value.condition, value.true_value, value.false_value))
-            return "{} ? {} : {}".format(*parts), _OTHER
+            return "({})({} ? {} : {})".format(c_type(dtype_of(value)), *parts), _PREFIX
         if isinstance(value, tirx.Not):
             return f"!{self._operand(value.a, _ATOM)}", _PREFIX
         symbol, binding = _BINARY[type(value)]
         if symbol == "+" and isinstance(value.b, tirx.IntImm) and -(2**31) < value.b.value < 0:
             return f"{self._operand(value.a, _SUM)} - {literal(-value.b.value, dtype_of(value))}", _SUM
+        if symbol in ("<<", ">>") and isinstance(value.a, tirx.IntImm):
+            # A bare literal is an `int`, which may be narrower.
+            return f"{self._cast(dtype_of(value), value.a)[0]} {symbol} {self._operand(value.b, _PRODUCT)}", binding
         # Compilers warn about a sum beside a shift or a mask, so those get brackets that C does not need.
         left, right = (_PRODUCT, _PRODUCT) if binding == _OTHER else (binding, binding - 1)
         return f"{self._operand(value.a, left)} {symbol} {self._operand(value.b, right)}", binding

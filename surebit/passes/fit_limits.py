@@ -10,6 +10,7 @@ from ..codegen.program import Program
 from ..errors import SurebitError
 from ..options import DEFAULTS, Options
 from ..targets import get_target
+from ..targets.target import Memory
 from .assemble_routines import AssembleRoutines
 from .lower_to_kernels import LowerToKernels
 from .plan_arena import PlanArena
@@ -37,6 +38,8 @@ class FitLimits:
 
     def transform_module(self, module: tvm.IRModule, _: tvm.transform.PassContext) -> tvm.IRModule:
         options, max_ram, max_flash = self.options, self.options.max_ram, self.options.max_flash
+        if memory := get_target(self.target).memory:
+            max_ram = min(max_ram or memory.ram_bytes, memory.ram_bytes)
         flash_plans: list[tuple[Options, float]] = [(options, 1)]
         if max_flash and options.optimize != "size":
             plain = replace(options, optimize="balanced")
@@ -51,12 +54,28 @@ class FitLimits:
                 lowered = self._lowered(module, plan, Thrift(price, goal))
                 if not (max_ram or max_flash) or not Program.of(lowered).steps:
                     return lowered
+                if memory:
+                    _check_constants(Program.of(lowered), self.target, memory)
                 tried.append(size := footprint(lowered))
                 if size.ram_bytes <= (max_ram or size.ram_bytes) and size.flash_bytes <= (
                     max_flash or size.flash_bytes
                 ):
                     return lowered
         raise SurebitError(_shortfall(tried, max_ram, max_flash))
+
+
+def _check_constants(program: Program, target: str, memory: Memory) -> None:
+    arrays = [(arg.nbytes, step.layer) for step in program.steps for arg in step.args if not isinstance(arg, int)]
+    for size, layer in arrays:
+        if size > memory.array_bytes:
+            raise SurebitError(
+                f"layer {layer.index} ({layer.kind}) has {size:,} bytes of constants in one array; "
+                f"the limit on {target} is {memory.array_bytes:,}"
+            )
+    if (total := sum(size for size, _ in arrays)) > memory.constant_bytes:
+        raise SurebitError(
+            f"the model has {total:,} bytes of constants; the limit on {target} is {memory.constant_bytes:,}"
+        )
 
 
 def _shortfall(tried: list[Footprint], max_ram: int | None, max_flash: int | None) -> str:

@@ -3,22 +3,29 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import jinja2
 import numpy as np
 
 from ..codegen.c_files import CModel
 from ..targets import get_target
 from ..targets.cortex_m import CORTEX_M4
 from ..targets.instruction_set import Timing
+from ..targets.target import Core
 from . import Progress, no_progress
+from .avr import AvrMachine
+from .execute import Sample
+from .image import Image
 from .machines import simulate
-from .profile import profile
+from .profile import Cost, profile
 from .samples import random_samples
-from .toolchain import Firmware, Toolchain
+from .toolchain import FIRMWARE, Firmware, Toolchain
 
 # Portable C lets the compiler merge its layers, which a profile has to tell apart. Tuned C already forbids that.
 _KEEP_LAYERS_APART = "-DSUREBIT_FUNCTION=static __attribute__((noinline))"
 # Counting instructions is enough to find the hot loops.
 _UNTIMED = Timing(len, jump_cycles=0)
+# Each layer's cost, the image, and the bytes of stack.
+_Measured = tuple[list[Cost], Image, int]
 
 
 @dataclass(frozen=True)
@@ -51,28 +58,50 @@ def bench(
     model: CModel, *, cc: str | None = None, cflags: Sequence[str] = (), progress: Progress = no_progress
 ) -> BenchReport:
     """One inference on random input. C for a target with no core of its own is measured on the Cortex-M4."""
-    toolchain, core = Toolchain(cc, tuple(cflags)), get_target(model.target).core or CORTEX_M4.core
+    core = get_target(model.target).core or CORTEX_M4.core
     assert core
-    run, address_of_input, steps = f"{model.name}_run", f"{model.name}_input", len(model.layers)
-    progress("Building", 0, steps)
-    firmware, roots = Firmware(model, defines=(_KEEP_LAYERS_APART,)), [run, address_of_input, f"{model.name}_output"]
-    with simulate(firmware, toolchain, core, roots) as simulator:
-        ((_, sample),) = random_samples(model.inputs, np.random.default_rng(0), 1)
-        for index, codes in enumerate(sample):
-            simulator.write(simulator.call(address_of_input, index), codes.tobytes())
-        timing = core.timing or _UNTIMED
-        costs = profile(simulator, timing, run, model.layer_functions, lambda done: progress("Simulating", done, steps))
-        stack_bytes = simulator.stack_bytes
+    toolchain, ((_, sample),) = (
+        Toolchain.for_core(core, cc, cflags),
+        random_samples(model.inputs, np.random.default_rng(0), 1),
+    )
+    progress("Building", 0, len(model.layers))
+    in_simavr = core.simulator[0] == "simavr"
+    costs, image, stack_bytes = (_timed if in_simavr else _profiled)(model, toolchain, core, sample, progress)
+    has_cycles = in_simavr or core.timing
     return BenchReport(
         target=model.target,
         core=core.name,
         compiler=toolchain.describe(),
-        cycles=sum(cost.cycles for cost in costs) if core.timing else None,
-        flash_bytes=simulator.image.flash_bytes,
-        ram_bytes=simulator.image.ram_bytes,
+        cycles=sum(cost.cycles for cost in costs) if has_cycles else None,
+        flash_bytes=image.flash_bytes,
+        ram_bytes=image.ram_bytes,
         stack_bytes=stack_bytes,
         layers=[
-            LayerCost(layer.index, layer.kind, layer.macs, cost.cycles if core.timing else None, cost.hot_loop_bytes)
+            LayerCost(layer.index, layer.kind, layer.macs, cost.cycles if has_cycles else None, cost.hot_loop_bytes)
             for layer, cost in zip(model.layers, costs, strict=False)
         ],
     )
+
+
+def _roots(model: CModel) -> list[str]:
+    return [f"{model.name}_{function}" for function in ("run", "input", "output")]
+
+
+def _profiled(model: CModel, toolchain: Toolchain, core: Core, sample: Sample, progress: Progress) -> _Measured:
+    (run, address_of_input, _), steps = _roots(model), len(model.layers)
+    with simulate(Firmware(model, defines=(_KEEP_LAYERS_APART,)), toolchain, core, _roots(model)) as simulator:
+        for index, codes in enumerate(sample):
+            simulator.write(simulator.call(address_of_input, index), codes.tobytes())
+        timing = core.timing or _UNTIMED
+        costs = profile(simulator, timing, run, model.layer_functions, lambda done: progress("Simulating", done, steps))
+        return costs, simulator.image, simulator.stack_bytes
+
+
+def _timed(model: CModel, toolchain: Toolchain, core: Core, sample: Sample, _: Progress) -> _Measured:
+    """By the part's own timer, whose interrupt adds about 0.05%. The part has no cache, so no loop is measured."""
+    machine, question = AvrMachine(toolchain, core), b"".join(codes.tobytes() for codes in sample)
+    harness = jinja2.Template((FIRMWARE / "avr_timing.c.jinja").read_text()).render(model=model)
+    firmware = Firmware(model, harness, (_KEEP_LAYERS_APART, "-DSUREBIT_TRACE=surebit_trace"))
+    (answer,) = machine.answers(firmware, [question], 4 * len(model.layers) + 4)
+    *cycles, stack_bytes = np.frombuffer(answer, "<u4").tolist()
+    return [Cost(each, 0) for each in cycles], machine.image(Firmware(model), _roots(model)), stack_bytes

@@ -9,6 +9,7 @@ from typing import Protocol
 
 from ..targets import get_target
 from ..targets.target import Core
+from .avr import AvrMachine
 from .image import Image
 from .qemu_simulator import QemuSimulator
 from .simulator import Simulator
@@ -21,11 +22,13 @@ class Machine(Protocol):
         """The compiler and its flags."""
 
     def answers(self, firmware: Firmware, questions: Sequence[bytes], size: int) -> Iterator[bytes]:
-        """In one run of the program, what `surebit_answer` makes of each question: `size` bytes."""
+        """In one run of the program, what the harness makes of each question: `size` bytes."""
 
 
 def machine_for(target: str, cc: str | None = None, cflags: Sequence[str] = ()) -> Machine:
-    core, toolchain = get_target(target).core, Toolchain(cc, tuple(cflags))
+    toolchain = Toolchain.for_core(core := get_target(target).core, cc, cflags)
+    if core and core.simulator[0] == "simavr":
+        return AvrMachine(toolchain, core)
     return _Simulated(toolchain, core) if core else _ThisComputer(toolchain)
 
 

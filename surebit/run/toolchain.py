@@ -14,7 +14,7 @@ from ..targets.target import Core
 if TYPE_CHECKING:
     from ..codegen.c_files import CModel
 
-_FIRMWARE = Path(__file__).with_name("firmware")
+FIRMWARE = Path(__file__).with_name("firmware")
 _ZIG = (sys.executable, "-m", "ziglang")
 _FIRMWARE_FLAGS = (
     *("-ffunction-sections", "-fdata-sections"),
@@ -41,7 +41,7 @@ def require(program: str, purpose: str) -> str:
 
 @dataclass(frozen=True)
 class Firmware:
-    """A model's C, with C that includes "model/NAME.h" and defines `surebit_answer(question, answer)`."""
+    """A model's C, with C that includes "model/NAME.h" and keeps to firmware/exchange.h."""
 
     model: "CModel"
     harness: str | None = None
@@ -50,7 +50,11 @@ class Firmware:
     def write(self, folder: Path) -> list[Path]:
         """Gives the files to compile."""
         texts = {folder / "model" / name: text for name, text in self.model.files.items()}
-        texts |= {} if self.harness is None else {folder / "harness.c": self.harness}
+        texts |= (
+            {}
+            if self.harness is None
+            else {folder / "harness.c": self.harness, folder / "exchange.h": (FIRMWARE / "exchange.h").read_text()}
+        )
         (folder / "model").mkdir(exist_ok=True)
         for path, text in texts.items():
             path.write_text(text)
@@ -69,6 +73,11 @@ class Toolchain:
             raise SurebitError(
                 f"the C compiler {self.cc!r} was not found; name a GCC that is on PATH, or give its path"
             )
+
+    @staticmethod
+    def for_core(core: Core | None, cc: str | None, flags: Sequence[str]) -> "Toolchain":
+        """A core that the bundled clang cannot build for takes its own GCC."""
+        return Toolchain(cc or (core.gcc if core and not core.zig_flags else None), tuple(flags))
 
     def describe(self) -> str:
         version = run_tool([*self._driver, "--version"], "asking the C compiler for its version").partition("\n")[0]
@@ -94,7 +103,10 @@ class Toolchain:
         return ["--specs=picolibc.specs"] * (core.gcc.startswith("riscv") and Path(specs.strip()).is_absolute())
 
     def build_for_host(self, firmware: Firmware, folder: Path) -> Path:
-        program, sources = folder / "model.exe", [*firmware.write(folder), _FIRMWARE / "host_main.c"]
+        program, sources = (
+            folder / "model.exe",
+            [*firmware.write(folder), FIRMWARE / "buffers.c", FIRMWARE / "host_main.c"],
+        )
         run_tool(
             [*self._driver, "-std=c99", "-O2", *self.flags, *firmware.defines, *sources, "-lm", "-o", program],
             "building the C",
@@ -103,11 +115,14 @@ class Toolchain:
 
     def build_image(self, firmware: Firmware, folder: Path, core: Core, roots: Sequence[str]) -> Path:
         """An image with no start-up code, which holds only what the functions in `roots` need."""
-        image, sources = folder / "model.elf", firmware.write(folder)
+        image, sources = (
+            folder / "model.elf",
+            firmware.write(folder) + [FIRMWARE / "buffers.c"] * bool(firmware.harness),
+        )
         # GCC may merge two identical layers, which a profile could then not tell apart.
         own = ["-nostartfiles", "-fno-ipa-icf"] if self.cc else []
         script = folder / "link.ld"
-        script.write_text(f"EXTERN({' '.join(roots)})\n{(_FIRMWARE / 'link.ld').read_text()}")
+        script.write_text(f"EXTERN({' '.join(roots)})\n{(FIRMWARE / 'link.ld').read_text()}")
         link: list[str | Path] = ["-T", script, "-Wl,--gc-sections", f"-Wl,--entry={roots[0]}"]
         command = [*self.command(core), *own, *firmware.defines]
         run_tool(

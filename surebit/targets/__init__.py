@@ -1,6 +1,7 @@
 """The cores that surebit compiles for."""
 
 from ..errors import SurebitError
+from .avr import AVR
 from .cortex_m import CORTEX_M
 from .riscv import RV32IMC
 from .target import Target
@@ -9,7 +10,7 @@ _PORTABLE = (
     Target("generic", "Strict C99 for any core and compiler"),
     Target("host", "The same C, run on this computer"),
 )
-TARGETS = {target.name: target for target in (*_PORTABLE, *CORTEX_M, RV32IMC)}
+TARGETS = {target.name: target for target in (*_PORTABLE, *CORTEX_M, RV32IMC, AVR)}
 
 
 def get_target(name: str) -> Target:

@@ -26,7 +26,8 @@ class Timing(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class InstructionSet(ABC):
-    """`forms` maps an operation to its instructions; those joined by `;` stay together. In a form:
+    """`forms` maps an operation to its instructions; those joined by `;` stay together, and what they write
+    may share a register with what they read. In a form:
 
     `{d}`  the result; `{d=2}` if it must be the register of operand 2
     `{0}`  an operand; in a vector form `{0?}` may be a scalar and `{0!}` must be one

@@ -24,6 +24,15 @@ class Core:
 
 
 @dataclass(frozen=True)
+class Memory:
+    """The limits of a target that is one part, whose constants have an address space of their own."""
+
+    ram_bytes: int
+    constant_bytes: int
+    array_bytes: int
+
+
+@dataclass(frozen=True)
 class Target:
     """With no instruction set, the output is plain C."""
 
@@ -35,12 +44,15 @@ class Target:
     loop_bytes: int = 1024
     # The widths that a sum may have, from the narrowest.
     sum_widths: tuple[int, ...] = (16, 32, 64)
+    memory: Memory | None = None
 
     def has(self, operation: str) -> bool:
         return self.instruction_set is not None and operation in self.instruction_set.forms
 
     def under(self, options: Options) -> "Target":
         isa = self.instruction_set
+        if self.memory and options.weights_section:
+            raise SurebitError(f"on {self.name} the constants are in program memory, and take no section")
         if options.reserve_r9:
             if isa is None or "r9" not in (*isa.registers, *isa.sum_registers):
                 raise SurebitError(f"the target {self.name} has no assembly that could use r9")

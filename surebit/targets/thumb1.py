@@ -37,7 +37,7 @@ FORMS: Forms = {
     "multiply_high": _multiply_high("adcs {B}, {c}"),
     "multiply_high_floor": _multiply_high("adds {B}, {b}, {c}"),
     "and": ("ands {d}, {0}, {1}",),
-    "count_equal": ("subs {A}, {1}, {2}", "rsbs {B}, {a}, #0; adcs {B}, {a}", "adds {d}, {0}, {b}"),
+    "count_equal": ("subs {A}, {1}, {2}", "subs {A}, {a}, #1; sbcs {A}, {a}", "subs {d}, {0}, {a}"),
     "not_negative": ("asrs {A}, {0}, #31", "mvns {A}, {a}", "ands {d}, {a}, {0}"),
     "shift_right": ("asrs {d=0}, {1}",),
     "shift_right.immediate": ("asrs {d}, {0}, #{i}",),

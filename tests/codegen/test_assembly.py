@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from tvm import tirx
@@ -7,7 +9,7 @@ from surebit.codegen.assembly import assemble
 from surebit.codegen.builder import Builder, load
 from surebit.codegen.tir import ASSEMBLY, TUNED
 from surebit.passes import pipeline
-from surebit.targets import get_target
+from surebit.targets import TARGETS, get_target
 
 M4 = get_target("cortex-m4")
 
@@ -48,3 +50,15 @@ def test_every_tuned_routine_becomes_assembly_within_the_loop_budget(shared, nam
     module = pipeline("cortex-m4")(surebit.from_tflite(shared / "models" / f"{name}.tflite"))
     tuned = [function for function in module.functions.values() if function.attrs.get(TUNED)]
     assert np.max([function.attrs[ASSEMBLY]["largest_loop"] for function in tuned]) <= 1024
+
+
+@pytest.mark.parametrize(
+    "target", [target for target in TARGETS.values() if target.instruction_set], ids=lambda t: t.name
+)
+def test_joined_instructions_read_nothing_that_they_may_have_overwritten(target):
+    for name, form in target.instruction_set.forms.items():
+        for parts in (line.split("; ") for line in form if name not in ("min", "max", "pick.v4")):
+            for first, part in enumerate(parts):
+                fresh = {key.lower() for key in re.findall(r"{([A-Zd])}", part)} - set(re.findall(r"{([a-c])}", part))
+                later = set(re.findall(r"{([0-9a-ce])", "".join(parts[first + 1 :])))
+                assert not fresh or later <= fresh, name

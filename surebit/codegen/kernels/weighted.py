@@ -33,6 +33,8 @@ class WeightedLayer:
     input_range: tuple[int, int]
     input_dtype: str
     output_dtype: str
+    # Whether a line may be fitted in place of the contract's own constants.
+    fits_lines: bool = True
 
     @staticmethod
     def of(
@@ -119,7 +121,7 @@ class WeightedLayer:
         if not self.room(wraps).fits(32).all():
             return Requantizer(contract, len(channels), None)
         # Where each constant is used once, sharing them saves more in flash than a fitted line saves in time.
-        compact = self.pixels == 1 and not np.ptp(contract.rescale.ratio)
+        compact = not self.fits_lines or (self.pixels == 1 and not np.ptp(contract.rescale.ratio))
         planned = Requantizer.plan(contract, self.total[channels], self.room(wraps)[channels], native_gain, compact)
         return replace(planned, is_narrow=bits < 32)
 

@@ -1,5 +1,7 @@
 """Picks the kernel for a `Conv2D`."""
 
+from dataclasses import replace
+
 from .conv import conv_kernel
 from .depthwise import depthwise_kernel
 from .kernel import Kernel, Tuning
@@ -8,7 +10,7 @@ from .widths import total_bits, widest_block
 
 
 def weighted_kernel(layer: WeightedLayer, tuning: Tuning) -> Kernel:
-    layer = layer.without_idle_taps()
+    layer = replace(layer.without_idle_taps(), fits_lines=tuning.options.proof_kernels)
     fits = total_bits(layer, tuning) <= widest_block(tuning)
     # One input channel with many filters is an ordinary convolution, whose tiles share each load between filters.
     is_depthwise = layer.depth == 1 and fits and (layer.channels > 1 or layer.outputs == 1)

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-void surebit_answer(const int8_t *sample, int8_t *answer);
+void surebit_answer(const void *question, void *answer);
 
 int main(int argc, char **argv) {
     if (argc != 5) return 2;
