@@ -11,7 +11,7 @@ from .. import ops
 from ..errors import SurebitError
 from ..numerics.layout import Layout
 from ..ops.graph import Node, results
-from ..ops.interface import state_results
+from ..ops.interface import output_results, state_params, state_results
 from ..ops.layer_view import Layers, LayerView
 from ..ops.operator import bytes_of, dtype_of, item_bytes, shape_of
 from ..ops.ranges import Ranges
@@ -58,7 +58,7 @@ class LayerLowering:
         self._function, self._tuning, self._in_arena = function, tuning, in_arena
         operands = (arg for node in self._layers.nodes.values() if node.operator for arg in node.args)
         self._readers = Counter([*operands, *results(function)])
-        self._next_state = set(state_results(function))
+        self._next_state = set(map(self._layers.storage, state_results(function)))
         self._placed = set(self._next_state)
 
     def lower(self) -> dict[relax.Var, Lowered | Alias]:
@@ -177,18 +177,37 @@ class LayerLowering:
         result, whole = layer.last.var, Layout.dense(assemble.shape)
         reader, homes = FormulaReader(self._layers, self.ranges), {}
         parts: list[tuple[Source, Layout | None]] = []
-        shares = self._in_arena and result not in self._next_state
+        sliding = self._sliding_state(layer.last)
+        shares = self._in_arena and result not in self._next_state and sliding is None
         for starts, source in zip(assemble.starts, map(reader.source, layer.last.args), strict=True):
             place = whole.sliced(starts, assemble.steps, source.layout.shape)
             start, stop = (at * source.itemsize for at in (place.offset, place.offset + place.size))
             aligned = start % ALIGNMENT == 0 and (stop % ALIGNMENT == 0 or stop == bytes_of(result))
             is_whole = source.layout.is_dense and source.layout.size == source.size
             is_free = source.tensor in self._layers.nodes and source.tensor not in self._placed
-            if at_home := shares and place.is_dense and aligned and is_whole and is_free:
+            stays = not start and source.tensor is not None and source.tensor.same_as(sliding)
+            if at_home := place.is_dense and is_whole and (stays or (shares and aligned and is_free)):
                 self._placed.add(source.tensor)
                 homes[sum(earlier.values is None for earlier, _ in parts)] = start
             parts.append((source, None if at_home else place))
         return Lowered(layer, *copy_kernel(parts, whole.size, self._tuning), homes)
+
+    def _sliding_state(self, joined: Node) -> relax.Var | None:
+        """A state that this concatenation starts with, and whose next value is a run of it.
+
+        The state can then stay at the start of the result, and slide down there once the result has been read.
+        """
+        state = self._layers.storage(joined.args[0])
+        following = dict(zip(state_params(self._function), state_results(self._function), strict=True))
+        if state not in following or {state, joined.var} & self._placed:
+            return None
+        copies = {x: self._layers.nodes.get(self._layers.storage(y)) for x, y in following.items()}
+        kept = {x: self._layers.strided(copy.args[0]) for x, copy in copies.items() if copy}
+        shown = [self._layers.strided(x) for x in output_results(self._function)]
+        # Nothing else may need the result after that.
+        users = [base for base, _ in (*kept.values(), *shown) if base.same_as(joined.var)]
+        slides = state in kept and kept[state][0].same_as(joined.var) and kept[state][1].is_dense
+        return state if slides and len(users) == 1 else None
 
     def _body(self, function: relax.Function) -> Body:
         lowered = LayerLowering(function, self._tuning, in_arena=False).lower()

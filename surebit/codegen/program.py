@@ -76,7 +76,8 @@ class Step:
 class Program:
     """`sizes` gives the bytes of each piece of memory. A reshape shares its operand's.
 
-    The `state` pieces last from run to run. `parents` gives the piece that another lies in, and at which byte.
+    The `state` pieces last from run to run; each starts with one state.
+    `parents` gives the piece that another lies in, and at which byte.
     Every other piece starts on a multiple of `alignment`.
     """
 
@@ -130,7 +131,9 @@ class Program:
         )
         alignment = max(ALIGNMENT, *map(item_bytes, memory))
         program = Program(sizes, inputs, outputs, steps, state, parents, alignment)
-        program._write_state_in_place({new: old for old, new in zip(state, following, strict=True) if new != old})
+        program.state[:] = (program.place(piece)[0] for piece in state)
+        pairs = zip(following, state, program.state, strict=True)
+        program._write_state_in_place({new: whole for new, old, whole in pairs if new != old})
         return program
 
     def _write_state_in_place(self, replaces: dict[int, int]) -> None:
@@ -138,11 +141,10 @@ class Program:
         writers = [step for step in self.steps if step.output in replaces]
         read = {piece for step in self.steps for piece in self.reads(step)}
         shown = {self.place(piece)[0] for piece in self.outputs}
-        early = {piece for step in writers for piece in self.reads(step)} | shown
-        if len(writers) < len(replaces) or early & set(replaces.values()) or (read | shown) & set(replaces):
-            raise SurebitError(
-                "each state's next value must be a copy that nothing reads, of a tensor that is no state"
-            )
+        # A step may read the very piece that it writes if it works in place.
+        late = (set(self.reads(x)) - {replaces[x.output] for lead in x.leads if 0 in lead} for x in writers)
+        if len(writers) < len(replaces) or shown.union(*late) & {*replaces.values()} or (read | shown) & {*replaces}:
+            raise SurebitError("each state's next value must be a copy that nothing reads, and of no other state")
         for step in writers:
             readers = [time for time, other in enumerate(self.steps) if replaces[step.output] in self.reads(other)]
             time = self.steps.index(step)

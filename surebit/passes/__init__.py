@@ -5,6 +5,7 @@ from .bound_ranges import BoundRanges
 from .choose_accumulators import ChooseAccumulators
 from .choose_rounding import ChooseRounding
 from .fit_limits import FitLimits
+from .fold_dilation import FoldDilation
 from .fold_movement import FoldMovement
 from .inside_scans import InsideScans
 from .integer_pipeline import contract_pipeline, integer_pipeline
@@ -22,6 +23,7 @@ __all__ = [
     "ChooseAccumulators",
     "ChooseRounding",
     "FitLimits",
+    "FoldDilation",
     "FoldMovement",
     "InsideScans",
     "LowerToKernels",

@@ -6,6 +6,7 @@ from ..options import DEFAULTS, Options
 from .bound_ranges import BoundRanges
 from .choose_accumulators import ChooseAccumulators
 from .choose_rounding import ChooseRounding
+from .fold_dilation import FoldDilation
 from .fold_movement import FoldMovement
 from .inside_scans import InsideScans
 from .prune_channels import PruneChannels
@@ -28,6 +29,6 @@ def contract_pipeline(options: Options = DEFAULTS) -> tvm.transform.Pass:
 def integer_pipeline() -> tvm.transform.Pass:
     each_layer = ChooseAccumulators(), SpellOutRounding()
     return tvm.transform.Sequential(
-        [FoldMovement(), PruneChannels(), *each_layer, InsideScans(*each_layer), BoundRanges()],
+        [FoldDilation(), FoldMovement(), PruneChannels(), *each_layer, InsideScans(*each_layer), BoundRanges()],
         name="surebit.integer_pipeline",
     )

@@ -79,3 +79,28 @@ def test_the_parts_of_a_concatenation_are_computed_in_place(model, path):
     assert kernels(model, path)[-1] == "CONCATENATION"
     compiled = surebit.compile(path)
     assert "_copy" not in compiled.files["model.c"] and compiled.arena_bytes < 4.5 * 16 * 16 * 4
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_batches_around_a_convolution_become_its_dilation(path, seed):
+    model, sizes = RandomModel(seed), [(2, 12, 3), (1, 6, 9, 4)][seed % 2]
+    x, axes = model.input(sizes, 0.1, 0), len(sizes) - 2
+    block = np.array([2, 3][:axes])
+    shape = (sizes[0] * block.prod(), *(sizes[1:-1] // block + 2), sizes[-1])
+    y = model.layer("SPACE_TO_BATCH_ND", [x, numbers(block), numbers(np.stack([block, block], 1))], x.like(shape))
+    y = model.reshape(y, np.insert(shape, 1 + seed // 2, 1).tolist()) if axes == 1 else y
+    y = conv(model, y, tuple(min(size, 3) for size in y.shape[1:3]), depthwise=seed == 3)
+    y = model.reshape(y, (shape[0], shape[1] - 2, 4)) if axes == 1 else y
+    model.layer("BATCH_TO_SPACE_ND", [y, numbers(block), numbers([(0, 0)] * axes)], y.like((*sizes[:-1], 4)))
+    assert kernels(model, path) == ["DEPTHWISE_CONV_2D" if seed == 3 else "CONV_2D"]
+
+
+def test_a_streaming_state_slides_within_its_window(model, path):
+    x, past = model.input((1, 1, 1, 64), 0.1, 0), Tensor((1, 31, 1, 64), 0.1, 0)
+    handle = model.layer("VAR_HANDLE", [], Tensor((), dtype="resource"), "VarHandleOptions", SharedName="past")
+    parts = [model.layer("READ_VARIABLE", [handle], past), x]
+    window = model.layer("CONCATENATION", parts, x.like((1, 32, 1, 64)), "ConcatenationOptions", Axis=1)
+    model.layer("ASSIGN_VARIABLE", [handle, crop(model, window, (0, 1, 0, 0), past.shape)], [])
+    conv(model, window, (32, 1), depthwise=True)
+    assert_checks(model.save(path), "cortex-m4")
+    assert surebit.compile(path).arena_bytes < 1.2 * 32 * 64
