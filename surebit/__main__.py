@@ -1,3 +1,3 @@
-from .cli.main import app
+from .cli.main import run
 
-app(prog_name="surebit")
+run()

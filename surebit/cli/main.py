@@ -1,5 +1,7 @@
 """The `surebit` command."""
 
+import sys
+
 import typer
 
 from . import build, project, proofs, targets
@@ -15,3 +17,9 @@ app = typer.Typer(
 for command in (build.compile, build.check, build.bench, *proofs.COMMANDS, targets.targets, build.cmake_module):
     app.command()(command)
 app.add_typer(project.app, name="project")
+
+
+def run() -> None:
+    # TVM spends seconds on importing PyTorch wherever that is installed, and no command needs it.
+    sys.modules["torch"] = None  # type: ignore[assignment]
+    app(prog_name="surebit")

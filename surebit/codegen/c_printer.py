@@ -48,6 +48,11 @@ def literal(value: float, dtype: str = "int32") -> str:
     return "INT32_MIN" if value == -(2**31) else f"{value}u" if dtype == "uint32" else str(value)
 
 
+def _is_widened_load(value: tirx.Expr) -> bool:
+    is_cast = isinstance(value, tirx.Cast) and isinstance(value.value, ir.TensorLoad)
+    return is_cast and dtype_of(value) == "int32" and dtype_of(value.value) in ("int8", "uint8", "int16")
+
+
 class CPrinter:
     """Prints one function. `helpers` collects the names of the inline functions that it calls."""
 
@@ -168,6 +173,9 @@ class CPrinter:
         if isinstance(value, tirx.IntImm | tirx.FloatImm):
             return literal(value.value, dtype_of(value)), _PREFIX
         if isinstance(value, tirx.Cast):
+            # A widened load that is converted again needs only the second cast.
+            if _is_widened_load(value.value) and not self._bounds:
+                return self._expression(value.value.value.astype(dtype_of(value)))
             return self._cast(dtype_of(value), value.value)
         if isinstance(value, ir.Call):
             return self._builtin_or_instruction(value)

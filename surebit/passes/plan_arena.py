@@ -36,6 +36,11 @@ class PlanArena:
 Clashes = dict[int, list[tuple[int, range]]]
 
 
+def live_pieces(program: Program) -> list[list[int]]:
+    """The outermost pieces that are in use during each step."""
+    return _clashes(program, program.sizes)[1]
+
+
 def _touched(program: Program, step: Step) -> list[int]:
     return [*program.reads(step), program.place(step.output)[0]]
 

@@ -46,6 +46,10 @@ class Target:
     sum_widths: tuple[int, ...] = (16, 32, 64)
     memory: Memory | None = None
 
+    @property
+    def is_8_bit(self) -> bool:
+        return 24 in self.sum_widths
+
     def has(self, operation: str) -> bool:
         return self.instruction_set is not None and operation in self.instruction_set.forms
 

@@ -1,5 +1,8 @@
 """Z3 proves the general rewrites for every value, and refutes them once a precondition is dropped."""
 
+import operator
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import z3
@@ -7,9 +10,12 @@ from smt import Symbolic, is_valid, wrapped
 from tvm import tirx
 
 from surebit import ops
+from surebit.codegen.kernels.chain_dots import PairedChainDot, WordChainDot
 from surebit.codegen.kernels.paired_dots import SharedSumDot
 from surebit.codegen.kernels.requantize import clamp, short_rescale
-from surebit.numerics.rounding import SUM_LIMIT
+from surebit.numerics.bounds import Bounds
+from surebit.numerics.rewritten_rescale import rewritten
+from surebit.numerics.rounding import SUM_LIMIT, Requantization, Rescale, Step
 from surebit.numerics.short_rescale import clamp_base
 from surebit.targets.instructions import INSTRUCTIONS, even_bytes
 
@@ -145,3 +151,38 @@ def test_the_difference_of_two_wrapped_sums_is_the_odd_lane_if_that_fits_24_bits
     assert is_valid(dot._half(even, odd) + x * dot._half(a, b) == dot._half(even + x * a, odd + x * b))
     registers = [s.named(wrapped(total, "int32")) for total in (even, dot._half(even, odd))]
     assert s.proves(s(next(dot.finish(s, registers))) == odd * 2 ** dot.gain(1)) == (bits == 24)
+
+
+@pytest.mark.parametrize("dot", [WordChainDot(), PairedChainDot()], ids=lambda dot: type(dot).__name__)
+@pytest.mark.parametrize("bits", [24, 25])
+def test_three_wrapped_links_give_four_sums_that_fit_24_bits(dot, bits):
+    sums = z3.BitVecs("s0 s1 s2 s3", 32)
+    factors = dot.spread(np.eye(4, dtype=np.int64))
+    registers = [sum(int(factor) * total for factor, total in zip(column, sums, strict=True)) for column in factors.T]
+    names = [tirx.Var(f"link{i}", "int32") for i in range(3)]
+    wrapping = {"add": operator.add, "subtract": operator.sub, "shift_left": operator.lshift}
+
+    def word(value):
+        if isinstance(value, tirx.IntImm):
+            return value.value
+        if isinstance(value, tirx.RShift):
+            return word(value.a) >> word(value.b)
+        if any(value.same_as(name) for name in names):
+            return registers[int(value.name[-1])]
+        return wrapping[value.args[0].value.removeprefix("wrapping_")](*map(word, value.args[1:]))
+
+    held = map(word, dot.finish(SimpleNamespace(let=lambda _, value: value), names))
+    fit = [z3.And(total >= -(2 ** (bits - 1)), total < 2 ** (bits - 1)) for total in sums]
+    claim = z3.And([each >> 8 == total for each, total in zip(held, sums, strict=True)])
+    assert is_valid(claim, *fit) == (bits == 24)
+
+
+@pytest.mark.parametrize(("multiplier", "shift"), [(23_171, 21), (32_767, 15), (16_384, 40), (1, 16), (0, 31)])
+def test_one_rounding_of_a_short_multiplier_is_one_high_multiply(multiplier, shift):
+    step = Step("multiply_round", (np.array([multiplier]), np.array([shift])))
+    short = rewritten(Requantization(Rescale((step,)), 0, -(2**15), 2**15 - 1), Bounds.uniform(-(2**26), 2**26, 1), 0)
+    s = Symbolic()
+    x, total = s.variable("sum", -(2**26), 2**26)
+    constants = [int(column[0]) for column in (short.multiplier, short.addend, short.shift)]
+    result = s(short_rescale(s, (x + int(short.offset[0])) * 2 ** int(short.gain[0]), constants, short.nudge))
+    assert s.proves(is_rounded(result, total * multiplier, 2**shift, "half-up"))

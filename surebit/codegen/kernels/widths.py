@@ -30,9 +30,9 @@ def widest_block(tuning: Tuning) -> int:
 
 
 def product_dtype(layer: WeightedLayer, tuning: Tuning) -> str:
-    """An 8-bit core, which is one with 24-bit sums, multiplies far faster in 16 bits."""
+    """An 8-bit core multiplies far faster in 16 bits."""
     fits = layer.products(np.array([layer.weights.min(), layer.weights.max()])).fits(16).all()
-    return "int16" if 24 in tuning.target.sum_widths and fits else "int32"
+    return "int16" if tuning.target.is_8_bit and fits else "int32"
 
 
 def block_terms(layer: WeightedLayer, weights: Ints, bits: int, unit: int = 1) -> int | None:
