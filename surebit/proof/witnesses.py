@@ -13,9 +13,11 @@ from ..numerics.bounds import Ints, ints
 from ..numerics.staircase import first_reaching
 from ..numerics.window import Axis
 from ..ops import Conv2D
+from ..ops.graph import Node
 from ..ops.layer_view import Layers, LayerView
 from ..ops.operator import dtype_of
 from ..ops.ranges import Ranges
+from ..ops.reference import evaluator
 from .held_sums import view_key
 from .subset_sum import counts_summing_to
 
@@ -31,6 +33,13 @@ class Witness:
     name: str
     view: LayerView
     values: NDArray
+    calls: list[Node]
+
+    def results(self) -> tuple[NDArray, NDArray]:
+        """The reference's sums and output codes."""
+        values = {self.view.head.args[0]: self.values}
+        evaluator(self.calls)(values)
+        return values[self.view.head.var], values[self.view.last.var]
 
     @property
     def label(self) -> str:
@@ -40,10 +49,13 @@ class Witness:
 
 def weighted_layers(function: relax.Function) -> Iterator["WitnessMaker"]:
     """The source model's operators that multiply a tensor by weights."""
-    ranges = Ranges(function)
-    for view in Layers(function):
-        if isinstance(view.head.operator, Conv2D) and "layer" in view.last.notes:
-            yield WitnessMaker(view, view.head.operator, ranges)
+    ranges, layers = Ranges(function), Layers(function)
+    for view in layers:
+        if isinstance(view.head.operator, Conv2D) and view.requantization:
+            calls = [view.last]
+            while calls[0] is not view.head:
+                calls.insert(0, layers.nodes[calls[0].args[0]])
+            yield WitnessMaker(view, view.head.operator, ranges, calls)
 
 
 def _taps(axis: Axis) -> Ints:
@@ -59,7 +71,8 @@ def _apart(axis: Axis, first: int) -> list[int]:
 
 
 class WitnessMaker:
-    def __init__(self, view: LayerView, conv: Conv2D, ranges: Ranges) -> None:
+    def __init__(self, view: LayerView, conv: Conv2D, ranges: Ranges, calls: list[Node]) -> None:
+        self._calls = calls
         self.view, self._zero_point, self._total = view, conv.zero_point, ranges[view.head.var].bounds
         self._x, weights, bias = ranges.operands(view.head)
         self._weights, self._bias = ints(weights.values), ints(bias.values)
@@ -100,7 +113,7 @@ class WitnessMaker:
         placed = ((target, next(windows[self._inputs_of(target[0]).start], None)) for target in targets)
         for (channel, value), window in itertools.islice(((t, w) for t, w in placed if w), _MAX_TARGETS):
             self._fill(values[window[0]], self._rows[window[1]], self._columns[window[2]], channel, value)
-        return Witness(name, self.view, values.astype(dtype_of(self.view.head.args[0])))
+        return Witness(name, self.view, values.astype(dtype_of(self.view.head.args[0])), self._calls)
 
     def _inputs_of(self, channel: int) -> slice:
         outputs, *_, depth = self._weights.shape

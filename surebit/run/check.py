@@ -10,9 +10,7 @@ from numpy.typing import NDArray
 from ..codegen.program import LayerInfo
 from ..compiler import CompiledModel
 from ..errors import SurebitError
-from ..ops.layer_view import Layers
 from ..ops.reference import Trace, run_reference
-from ..proof.evaluate import evaluate
 from ..proof.held_sums import view_key
 from ..proof.witnesses import weighted_layers
 from . import Progress, no_progress
@@ -106,11 +104,11 @@ def _check_witnesses(model: CompiledModel, machine: Machine) -> tuple[int, Misma
     runs = [(layer, each) for layer, each in runs if layer.input_bytes == each.values.nbytes]
     if not runs:
         return 0, None
-    layers, infos = Layers(main), dict(zip(model.layer_functions, model.layers, strict=True))
+    infos = dict(zip(model.layer_functions, model.layers, strict=True))
     with closing(run_layers(model, [(layer, each.values) for layer, each in runs], machine)) as answers:
         for (layer, witness), answer in zip(runs, answers, strict=True):
-            info, view = infos[layer.function], witness.view
-            expected = evaluate(layers, view.last.var, {view.head.args[0]: witness.values}).reshape(stored_shape(info))
+            info = infos[layer.function]
+            expected = witness.results()[1].reshape(stored_shape(info))
             actual = np.frombuffer(answer, expected.dtype).reshape(expected.shape)
             if mismatch := _mismatch("single-layer", f"witness: {witness.name}", info, expected, actual):
                 return len(runs), mismatch

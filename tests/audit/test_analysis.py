@@ -13,7 +13,6 @@ from surebit.ops.ranges import Ranges
 from surebit.options import ROUNDINGS
 from surebit.passes import contract_pipeline
 from surebit.proof.error_bound import error_bound
-from surebit.proof.evaluate import evaluate
 from surebit.proof.subset_sum import counts_summing_to
 from surebit.proof.witnesses import weighted_layers
 
@@ -58,10 +57,10 @@ def test_a_pruned_channel_has_bounds_but_no_width(path):
 def test_witnesses_reach_the_bounds_and_keep_to_the_inputs_range(path):
     for seed in range(25):
         main = surebit.load(random_graph(path, seed)[1])["main"]
-        layers, ranges = Layers(main), Ranges(main)
+        ranges = Ranges(main)
         for maker in weighted_layers(main):
             head, witnesses = maker.view.head, maker.extremes()
-            low, high = (evaluate(layers, head.var, {head.args[0]: each.values}) for each in witnesses)
+            low, high = (each.results()[0] for each in witnesses)
             assert (low.min(), high.max()) == ranges[head.var].bounds.extremes, seed
             codes = ranges[head.args[0]].bounds
             assert all(((codes.low <= x.values) & (x.values <= codes.high)).all() for x in witnesses + maker.edges())
@@ -69,8 +68,8 @@ def test_witnesses_reach_the_bounds_and_keep_to_the_inputs_range(path):
 
 def test_edges_lie_on_both_sides_of_a_step(path):
     main = surebit.load(one_dense(path, [101, -37, 64, 15], None, 0, 1 / 64))["main"]
-    ((maker,), layers) = weighted_layers(main), Layers(main)
-    sums = [evaluate(layers, maker.view.head.var, {maker.view.head.args[0]: x.values}).item() for x in maker.edges()]
+    (maker,) = weighted_layers(main)
+    sums = [x.results()[0].item() for x in maker.edges()]
     assert sums == [-32, -31, 30, 31, -8160, -8159, 8094, 8095]
 
 

@@ -11,7 +11,7 @@ from surebit.audit.analysis import exact_ratio
 from surebit.numerics.modular import wrap32
 from surebit.numerics.quantization import Quantization
 from surebit.ops.layer_view import Layers
-from surebit.proof.evaluate import evaluate
+from surebit.ops.reference import run_reference
 
 
 def analyzed(path, target="generic", **options):
@@ -74,9 +74,9 @@ def test_a_whole_layer(path):
     code = answers(model, [[np.int8([13, 9, 12])]]).item()
     assert (bias, code, model.outputs[0].scale * (code + 7)) == (1, -4, pytest.approx(0.24))
     main = model.source["main"]
-    layers, given = Layers(main), {main.params[0]: np.int8([13, 9, 12])}
+    layers, values = Layers(main), run_reference(main, [np.int8([[13, 9, 12]])]).values
     (view,) = layers
-    assert (evaluate(layers, view.head.var, given), exact_ratio(view, layers)) == (12, pytest.approx(1 / 4))
+    assert (values[view.head.var], exact_ratio(view, layers)) == (12, pytest.approx(1 / 4))
 
 
 def quarter(path, bias=0, ratio=1 / 4):

@@ -123,3 +123,27 @@ def test_the_attributes_of_opset_10(tmp_path):
     constants = {"s": np.float32(0.05), "z": np.uint8(99), "fine": np.float32(4e-4), "by": np.float32([1, 1, 2, 0.5])}
     model = model_of(body, inputs, constants, opset=10)
     assert np.array_equal(ours(saved(model, tmp_path), inputs)[0], onnxruntime_outputs(model, inputs)[0])
+
+
+def test_random_chains_of_movement(tmp_path):
+    for seed in range(60):
+        rng, expected = np.random.default_rng(seed), codes(RNG, (4, 6, 5, 2), np.int8)
+        inputs, body, constants = {"t0": expected}, "", {}
+        for i in range(6):
+            step, axis = rng.integers(4), int(rng.integers(expected.ndim))
+            if step == 0:
+                axes = rng.permutation(expected.ndim).tolist()
+                operator, expected = f"Transpose<perm={axes}>(t{i})", expected.transpose(axes)
+            elif step == 1:
+                size = rng.choice([n for n in range(1, 13) if expected.size % n == 0])
+                constants[f"k{i}"] = rng.permutation([size, -1, 1])
+                operator, expected = f"Reshape(t{i}, k{i})", expected.reshape(constants[f"k{i}"])
+            elif step == 2:
+                operator, expected = f"Concat<axis={axis}>(t{i}, t{i})", np.concatenate([expected] * 2, axis)
+            else:
+                constants[f"k{i}"] = rng.integers(expected.shape[axis], size=4)
+                operator, expected = f"Gather<axis={axis}>(t{i}, k{i})", expected.take(constants[f"k{i}"], axis)
+            body += f"t{i + 1} = {operator} "
+        assert np.array_equal(ours(saved(model_of(body, inputs, constants, ["t6"]), tmp_path), inputs)[0], expected), (
+            seed
+        )

@@ -1,6 +1,6 @@
 """Lifted modules against the same modules in TVM's virtual machine."""
 
-import subprocess
+import runpy
 import sys
 
 import numpy as np
@@ -113,9 +113,8 @@ def test_an_open_size_needs_a_shape():
         surebit.compile(module_of(lambda x: [quantized(real(x))], (1, tirx.Var("n", "int64"))))
 
 
-def test_the_example_script(example, tmp_path):
-    done = subprocess.run(
-        [sys.executable, example.with_name("tvm_plugin.py"), tmp_path], capture_output=True, text=True
-    )
-    before, after, _ = done.stdout.splitlines()
+def test_the_example_script(example, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["tvm_plugin.py", str(tmp_path)])
+    runpy.run_path(str(example.with_name("tvm_plugin.py")))
+    before, after, _ = capsys.readouterr().out.splitlines()
     assert before.split("[[")[1] == after.split("[[")[1] and (tmp_path / "stripes.c").is_file()

@@ -14,7 +14,8 @@ from ...ops.graph import constant, constant_of
 from ...ops.operator import Shape
 from ..function_builder import MAX_ELEMENTS
 from .emitter import Emitter
-from .lowering import Lowering, exact_grid
+from .grid import exact_grid
+from .lowering import Lowering
 from .placement import Placement
 from .values import Codes, Constant, Selection, Stored, Value
 

@@ -39,11 +39,11 @@ Sum = tuple[list[tuple[Fixed, Reals]], Reals]
 
 def table_operand(value: Value) -> Codes | None:
     """The one tensor of 8-bit codes that the value is a function of, if a table of it has a sensible size."""
-    first, *others = found = list(leaves(value))
+    first, *others = leaves(value)
     if not isinstance(first, Codes) or any(not isinstance(x, Codes) or x.stored is not first.stored for x in others):
         return None
     is_small = dtype_of(first.stored.tensor) == "int8" and tabulate(value, np.zeros(1)).size * 256 <= _MAX_TABLE
-    return first if is_small and found else None
+    return first if is_small else None
 
 
 class FixedPoint:

@@ -1,20 +1,19 @@
 """Emits the integer code of a value, once it is known how the value is to be stored."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 from tvm import relax
 
 from ... import ops
 from ...errors import SurebitError
-from ...numerics.quantization import limits_of
 from ...ops.graph import constant
 from ...ops.operator import Shape, dtype_of, shape_of
 from . import formulas
 from .emitter import Emitter
 from .fixed_point import BITS, Fixed, FixedPoint, table_operand
+from .grid import Grid, exact_grid
 from .placement import Placement
 from .values import (
     Codes,
@@ -35,49 +34,7 @@ from .values import (
 # In codes: the error that a layer aims to stay under before it rounds, and the bound past which it is refused.
 TOLERANCE, WORST_ERROR = 2.0**-14 * 0.99, 2.0**-6
 FLOAT_INPUT_BITS = 28
-
-
-@dataclass(frozen=True)
-class Grid:
-    """Codes from `low` to `high`, which stand for `scale * (code - zero_point)`."""
-
-    scale: float
-    zero_point: int
-    dtype: str
-    low: int
-    high: int
-
-    @staticmethod
-    def whole(scale: float, zero_point: int, dtype: str) -> "Grid":
-        return Grid(scale, zero_point, dtype, *limits_of(dtype))
-
-    @property
-    def ends(self) -> tuple[float, float]:
-        return self.scale * (self.low - self.zero_point), self.scale * (self.high - self.zero_point)
-
-    def encode(self, real: ArrayLike) -> NDArray:
-        codes = np.nan_to_num(np.rint(np.asarray(real, np.float64) / self.scale)) + self.zero_point
-        return np.asarray(np.clip(codes, self.low, self.high), self.dtype)
-
-    def holds(self, real: ArrayLike) -> bool:
-        return bool(np.allclose((self.encode(real).astype(np.int64) - self.zero_point) * self.scale, real, 1e-7, 0))
-
-
-def exact_grid(value: Value) -> Grid | None:
-    """A grid that holds the value with no rounding, if it is codes that have only been moved, clipped or scaled."""
-    inner, *ends = formulas.without_clip(value)
-    grid = None
-    if isinstance(inner, Codes):
-        grid = Grid.whole(inner.scale, inner.zero_point, dtype_of(inner.stored.tensor))
-    elif isinstance(inner, Selection):
-        grids = {exact_grid(x) for x in inner.operands if not isinstance(x, Constant)}
-        grid = grids.pop() if len(grids) == 1 else None
-        if grid and not all(grid.holds(x.values) for x in inner.operands if isinstance(x, Constant)):
-            return None
-    elif scaled := formulas.scaled_term(inner):
-        grid = exact_grid(scaled[0])
-        grid = grid and replace(grid, scale=grid.scale * scaled[1])
-    return grid if grid and grid.holds(np.clip(grid.ends, ends[0], ends[1])) else None
+_IMPRECISE = "the float operators before it cannot be computed precisely enough in integers"
 
 
 class Lowering:
@@ -99,10 +56,7 @@ class Lowering:
         """As the source's own quantization: the codes are then the true value, whatever they were rounded from."""
         codes = self.quantized(value, grid)
         if not codes.error <= WORST_ERROR * grid.scale:
-            raise SurebitError(
-                "the float operators before it cannot be computed precisely enough in integers; "
-                "quantize the tensors between them too"
-            )
+            raise SurebitError(f"{_IMPRECISE}; quantize the tensors between them too")
         return replace(codes, error=0.0)
 
     def codes(self, value: Value) -> Codes:
@@ -127,8 +81,10 @@ class Lowering:
             operator: ops.Operator = ops.FloatSoftmax(1.0, value.logarithm)
         else:
             codes = self.codes(value)
-            if not math.isfinite(codes.error):
-                raise SurebitError("the float operators before it cannot be computed in integers; quantize the output")
+            # A sum loses only a share of its own range, but a function such as Exp can span far more than 31 bits.
+            is_linear = not any(isinstance(term, Formula) for term in formulas.linear_form(value, {})[0])
+            if not codes.error <= (2**-20 * self._reach(codes) if is_linear else 0) + TOLERANCE:
+                raise SurebitError(f"{_IMPRECISE}; quantize this output too")
             x, operator = codes.stored, ops.Dequantize(float(np.float32(codes.scale)), codes.zero_point)
         self._begin(value, 1.0)
         return Stored(self.b.emit(operator, self.b.arranged(x.tensor, x.placement)), Placement.dense(value.shape))

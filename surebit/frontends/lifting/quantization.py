@@ -10,7 +10,7 @@ from ...errors import SurebitError
 from ..movement import axis_of
 from . import formulas
 from .call import CONVERTERS, Call, converts
-from .lowering import Grid, exact_grid
+from .grid import Grid, exact_grid
 from .shapes import transpose
 from .values import Codes, Constant, Value
 
@@ -51,7 +51,7 @@ def _spread(call: Call, values: NDArray, shape: Sequence[int], axis: int) -> NDA
     return values.reshape(-1, *[1] * (len(shape) - 1 - axis))
 
 
-def _parameters(call: Call, x: Value, scale: int | None, zero: int, axis: int) -> tuple[NDArray, NDArray]:
+def _parameters(call: Call, x: Value, scale: int | None, zero: int, axis: int, dtype: str) -> tuple[NDArray, NDArray]:
     scales = np.ones(()) if scale is None else call.constant(scale).values
     # The scales of a channel that training has switched off can underflow.
     shape, least = x.shape, 0 if isinstance(x, Constant) else _LEAST_SCALE
@@ -59,13 +59,14 @@ def _parameters(call: Call, x: Value, scale: int | None, zero: int, axis: int) -
         raise SurebitError(
             f"it has the scale {impossible[0]}, which must be positive and finite; calibrate the model again"
         )
-    return _spread(call, scales, shape, axis), _spread(call, call.array("", zero, np.zeros((), np.int64)), shape, axis)
+    if not grid_of(dtype).holds(zero_points := call.array("", zero, np.zeros((), np.int64))):
+        raise SurebitError(f"its zero point is not a value of {dtype}; export the model again")
+    return _spread(call, scales, shape, axis), _spread(call, zero_points, shape, axis)
 
 
 def _dequantized(call: Call, position: int, scale: int | None, zero: int, axis: int = 1) -> Value:
     x = call[position]
-    grid_of(x.dtype)
-    scales, zero_points = _parameters(call, x, scale, zero, axis)
+    scales, zero_points = _parameters(call, x, scale, zero, axis, x.dtype)
     if isinstance(x, Constant):
         steps = np.asarray(x.values - zero_points)
         return Constant(x.shape, np.asarray(steps * scales), steps, np.broadcast_to(scales, x.shape))
@@ -80,7 +81,7 @@ def _quantized(call: Call, x: Value, scale: int, default: str = "uint8") -> Valu
     """The zero point follows the scale, and gives the type."""
     given = call.optional(scale + 1)
     dtype = call.attributes.get("output_dtype") or (given.dtype if given else default)
-    scales, zero_points = _parameters(call, x, scale, scale + 1, call.attributes.get("axis", 1))
+    scales, zero_points = _parameters(call, x, scale, scale + 1, call.attributes.get("axis", 1), dtype)
     integers = grid_of(dtype)
     if isinstance(x, Constant):
         return Constant.of(

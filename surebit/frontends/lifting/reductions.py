@@ -18,7 +18,7 @@ from ..products import Finish
 from .call import Call, converts
 from .emitter import Emitter
 from .formulas import NEAREST, add, apply, divide, maximum, multiply, subtract
-from .lowering import exact_grid
+from .grid import exact_grid
 from .placement import Placement
 from .shapes import pad, reshape, sliced, transpose
 from .sums import CHANNELS_LAST, Geometry, windowed_sum
