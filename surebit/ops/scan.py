@@ -10,7 +10,8 @@ from ..numerics.bounds import Bounds, Ints
 from .elementwise import Clamp
 from .graph import nodes, results
 from .movement import Assemble, Reshape, Slice
-from .operator import Operand, Operator, dtype_of, shape_of
+from .operator import Operand, Operator, Summing, dtype_of, shape_of
+from .ranges import Ranges
 from .reference import evaluator
 
 
@@ -36,6 +37,12 @@ class Scan(Operator, name="scan"):
 
     def bounds(self, *args: Operand) -> Bounds:
         return Bounds.of_type(self.dtype, args[1].shape[-1])
+
+    def accumulator(self, *args: Operand) -> Bounds | None:
+        """One range for all the sums of products in a step."""
+        ranges = Ranges(self.body)
+        sums = [ranges[node.var].bounds.extremes for node in nodes(self.body) if isinstance(node.operator, Summing)]
+        return Bounds.uniform(int(np.min(sums)), int(np.max(sums)), 1) if sums else None
 
     def reference(self, *args: Ints) -> Ints:
         carried, firsts = list(args[1:]), []
