@@ -24,6 +24,7 @@ from ..proof.held_sums import HeldSums
 from ..proof.int32_engine import Wrap, int32_wraps
 from ..proof.witnesses import weighted_layers
 from .archives import npz_bytes
+from .weak_channels import WeakChannels, weak_channels
 
 _WIDTHS = 16, 32, 64
 
@@ -79,6 +80,7 @@ class LayerAnalysis:
 class Analysis:
     target: str
     layers: list[LayerAnalysis]
+    weak_channels: list[WeakChannels]
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +100,7 @@ def analyze(model: CompiledModel) -> Analysis:
     for index, part in _parts(main, held):
         parts[index].append(part)
     rows = [_merged(index, str(kind), parts[index]) for index, kind in enumerate(main.attrs[SOURCE_OPERATORS])]
-    return Analysis(model.target, rows)
+    return Analysis(model.target, rows, weak_channels(main))
 
 
 def witnesses(model: CompiledModel, path: FilePath | None = None) -> dict[str, NDArray]:

@@ -46,6 +46,7 @@ def show_analysis(report: Analysis, channels: bool, witnesses: Path | None) -> N
         if wraps
         else "No sum can wrap in an int32 engine either.",
         *wraps,
+        *(f"Warning: {weak}" for weak in report.weak_channels),
         f"Wrote the layer inputs that reach these bounds to {witnesses}"
         if witnesses
         else "--witnesses FILE saves the layer inputs that reach these bounds; --channels shows each channel.",

@@ -44,7 +44,7 @@ def operator_table() -> str:
     return "| Operators | Limits |\n|---|---|\n" + "".join(rows)
 
 
-def _refuse_unsupported(graph: Graph) -> None:
+def refuse_unsupported(graph: Graph) -> None:
     if len(graph.nodes) > MAX_NODES:
         raise SurebitError(f"the model has {len(graph.nodes):,} nodes; the limit is {MAX_NODES:,}. Split it")
     if not graph.inputs or not graph.outputs or not graph.nodes:
@@ -122,7 +122,7 @@ def _with_usual_codes(port: Port) -> Port:
 
 
 def lift(graph: Graph) -> relax.Function:
-    _refuse_unsupported(graph)
+    refuse_unsupported(graph)
     b = Emitter([node.kind for node in graph.nodes])
     lowering = Lowering(b)
     values: dict[str, Value] = {name: Constant.of(array) for name, array in graph.constants.items()}
