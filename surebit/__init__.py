@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from .formats.export import export
     from .frontends import LiftQuantized, from_tflite, load
     from .project.client import Project
+    from .quantize.evaluation import Evaluation, evaluate
+    from .quantize.quantizer import QuantizedModel, quantize_model
+    from .quantize.settings import QuantizeSettings
     from .run.bench import BenchReport, bench
     from .run.check import CheckReport, check
     from .run.user_inputs import InputFiles
@@ -29,10 +32,13 @@ __all__ = [
     "CheckReport",
     "CompiledModel",
     "DiffReport",
+    "Evaluation",
     "InputFiles",
     "LiftQuantized",
     "Options",
     "Project",
+    "QuantizeSettings",
+    "QuantizedModel",
     "SurebitError",
     "Vectors",
     "VerifyReport",
@@ -42,9 +48,11 @@ __all__ = [
     "compile",
     "diff",
     "emit_c",
+    "evaluate",
     "export",
     "from_tflite",
     "load",
+    "quantize_model",
     "run_on_board",
     "vectors",
     "verify",
@@ -65,6 +73,9 @@ _HOMES = {
     ".formats.export": ("export",),
     ".frontends": ("LiftQuantized", "from_tflite", "load"),
     ".project.client": ("Project",),
+    ".quantize.evaluation": ("Evaluation", "evaluate"),
+    ".quantize.quantizer": ("QuantizedModel", "quantize_model"),
+    ".quantize.settings": ("QuantizeSettings",),
     ".run.bench": ("BenchReport", "bench"),
     ".run.check": ("CheckReport", "check"),
     ".run.user_inputs": ("InputFiles",),

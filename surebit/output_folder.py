@@ -22,13 +22,21 @@ def _first_missing(folder: Path) -> Path | None:
     return next((path for path in [*reversed(folder.parents), folder] if not path.exists()), None)
 
 
+def check_replaceable(path: Path) -> None:
+    """For long work, which should not start if its result cannot be kept."""
+    try:
+        if path.exists() and not (path.is_file() and _is_ours(path)):
+            raise SurebitError(f"{path} exists and surebit did not write it; choose another name or folder")
+    except OSError as error:
+        raise SurebitError(f"cannot write to {path.parent}: {error.strerror}") from error
+
+
 def write_files(folder: Path, files: Mapping[str, str | bytes]) -> None:
     """A name may have folders in it, with `/` between them."""
     created = []
+    for name in files:
+        check_replaceable(folder / name)
     try:
-        for path in (folder / name for name in files):
-            if path.exists() and not (path.is_file() and _is_ours(path)):
-                raise SurebitError(f"{path} exists and surebit did not write it; choose another name or folder")
         for parent in {folder, *((folder / name).parent for name in files)}:
             created.append(_first_missing(parent))
             parent.mkdir(parents=True, exist_ok=True)

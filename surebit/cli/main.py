@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from . import build, project, proofs, targets
+from . import build, project, proofs, quantization, targets
 
 app = typer.Typer(
     help="Compile quantized neural networks to bit-exact C for microcontrollers.",
@@ -14,7 +14,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-for command in (build.compile, build.check, build.bench, *proofs.COMMANDS, targets.targets, build.cmake_module):
+_COMMANDS = build.compile, build.check, build.bench, *proofs.COMMANDS, *quantization.COMMANDS
+for command in (*_COMMANDS, targets.targets, build.cmake_module):
     app.command()(command)
 app.add_typer(project.app, name="project")
 

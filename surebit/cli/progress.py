@@ -19,7 +19,7 @@ def progress_display() -> Iterator[Progress]:
     def log(activity: str, done: int, total: int) -> None:
         nonlocal last_line
         if time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
-            console.print(f"{activity}: {done} of {total}")
+            console.print(f"{activity}: {done:,} of {total:,}" if total else activity)
             last_line = time.monotonic()
 
     if not console.is_terminal:

@@ -37,12 +37,12 @@ def reporting_errors() -> Iterator[None]:
 
 
 @contextmanager
-def working() -> Iterator[Progress]:
+def working(activity: str = "Compiling") -> Iterator[Progress]:
     """The same, with progress on standard error."""
     from .progress import progress_display
 
     with reporting_errors(), progress_display() as progress:
-        progress("Compiling", 0, 0)
+        progress(activity, 0, 0)
         yield progress
 
 

@@ -5,7 +5,7 @@ import math
 import re
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -20,6 +20,8 @@ from .samples import NamedSample
 
 MAX_FILE_BYTES = 2**30
 _TEXT, _RAW = (".csv", ".tsv"), (".bin", ".raw")
+# An array of an .npz file with one of these names holds its samples' classes, unless an input has that name.
+LABEL_NAMES = "labels", "label", "y"
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ def user_samples(inputs: Inputs, ports: Sequence[Port]) -> list[NamedSample]:
     if not isinstance(inputs, str | PathLike | InputFiles):
         return _samples([inputs] if isinstance(inputs, np.ndarray) else inputs, ports, None, "given")
     given, samples = inputs if isinstance(inputs, InputFiles) else InputFiles(inputs), []
-    for path, label in _files(Path(given.path)).items():
+    for path, label in data_files(Path(given.path)).items():
         try:
             samples += _samples(_read(path, ports, given.values), ports, given.values, label)
         except SurebitError as error:
@@ -51,7 +53,7 @@ def user_samples(inputs: Inputs, ports: Sequence[Port]) -> list[NamedSample]:
     return samples
 
 
-def _files(root: Path) -> dict[Path, str]:
+def data_files(root: Path) -> dict[Path, str]:
     """Each file and what its samples are called, with numbers in names in their order of size."""
     if not root.is_dir():
         return {root: "given"}
@@ -65,7 +67,7 @@ def _files(root: Path) -> dict[Path, str]:
     return {root / name: name.as_posix() for name in names}
 
 
-def _read(path: Path, ports: Sequence[Port], values: str | None) -> list[NDArray]:
+def read_data_file(path: Path) -> bytes:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise SurebitError(f"the file is larger than the limit of {MAX_FILE_BYTES >> 20} MiB; split it")
@@ -74,8 +76,13 @@ def _read(path: Path, ports: Sequence[Port], values: str | None) -> list[NDArray
         raise SurebitError(f"cannot read the file: {error.strerror}") from error
     if not data:
         raise SurebitError("the file is empty")
+    return data
+
+
+def _read(path: Path, ports: Sequence[Port], values: str | None) -> list[NDArray]:
+    data = read_data_file(path)
     if data.startswith(b"\x93NUMPY") or path.suffix.lower() not in (*_RAW, *_TEXT, ".txt"):
-        return _read_numpy(data, ports)
+        return read_numpy(data, lambda present: _names_in_archive(present, ports))
     if path.suffix.lower() in _RAW:
         return _read_raw(data, ports, values)
     arrays = _split_table(read_table(data), ports)
@@ -91,12 +98,13 @@ def _may_be_codes(array: NDArray, port: Port) -> bool:
     return is_whole and not port.is_float and not np.array_equal(codes.encode(array), array)
 
 
-def _read_numpy(data: bytes, ports: Sequence[Port]) -> list[NDArray]:
+def read_numpy(data: bytes, choose: Callable[[list[str]], list[str]]) -> list[NDArray]:
+    """The array of an .npy file, or those of an .npz file whose names are chosen."""
     try:
         loaded = np.load(io.BytesIO(data), allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return [loaded]
-        return [loaded[name] for name in _names_in_archive(loaded.files, ports)]
+        return [loaded[name] for name in choose(loaded.files)]
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise SurebitError(
             "the file is not a whole .npy or .npz file of numbers; the name of a raw or CSV file ends in .bin or .csv"
@@ -104,8 +112,9 @@ def _read_numpy(data: bytes, ports: Sequence[Port]) -> list[NDArray]:
 
 
 def _names_in_archive(present: list[str], ports: Sequence[Port]) -> list[str]:
-    if len(present) == len(ports) == 1:
-        return present
+    unlabelled = [name for name in present if name not in LABEL_NAMES] or present
+    if len(unlabelled) == len(ports) == 1 and ports[0].name not in present:
+        return unlabelled
     numbered = ([f"{stem}{i}" for i in range(len(ports))] for stem in ("in", "arr_"))
     for names in ([port.name for port in ports], *numbered):
         if set(names) <= set(present):

@@ -1,0 +1,1 @@
+"""Quantizes float models, and measures what quantization did."""

@@ -1,0 +1,32 @@
+"""Runs C on many samples, with every core of this computer."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from ..run.toolchain import Firmware, Toolchain, run_tool
+
+_SAMPLES_A_RUN, _MOST_RUNS = 64, 200
+
+
+class AllCores:
+    """A `Machine` that builds once, and answers in batches as they finish. A model with state gets a single run."""
+
+    def describe(self) -> str:
+        return Toolchain().describe()
+
+    def answers(self, firmware: Firmware, questions: Sequence[bytes], size: int) -> Iterator[bytes]:
+        batch = len(questions) if firmware.model.state_bytes else max(_SAMPLES_A_RUN, len(questions) // _MOST_RUNS)
+        with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
+            program = Toolchain().build_for_host(firmware, Path(folder))
+
+            def run(start: int) -> bytes:
+                given, answered = Path(folder, f"samples{start}"), Path(folder, f"answers{start}")
+                given.write_bytes(b"".join(questions[start : start + batch]))
+                run_tool([program, given, str(len(questions[0])), answered, str(size)], "running the C")
+                return answered.read_bytes()
+
+            for answers in pool.map(run, range(0, len(questions), batch)):
+                yield from (answers[at : at + size] for at in range(0, len(answers), size))

@@ -1,0 +1,40 @@
+"""Moves weight scales by a few parts in 100,000, to where the compiler's shortest rescale is exact.
+
+ONNX rounds ties to even. A ratio near a simple fraction, such as 1/308, gives so many ties that no short sequence
+equals it, and one such channel would put its whole layer on a kernel that is several times slower.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..numerics.bounds import Bounds, ints
+from ..numerics.contracts import CONTRACTS
+from ..numerics.quantization import Quantization
+from ..numerics.rounding import Requantization
+from ..numerics.short_rescale import shorten
+from ..numerics.staircase import Staircase
+from .weights import QuantizedWeights, sum_range
+
+_FACTORS = 1 + np.arange(16) * 2.0**-17
+
+
+def with_easy_ratios(weights: QuantizedWeights, x: Quantization, y: Quantization, per_tensor: bool) -> QuantizedWeights:
+    """`x` and `y` are the grids of the layer's input and output. The codes stay as they are."""
+    low, high = (ints(ends).ravel() for ends in sum_range(weights.codes, weights.bias, x))
+    if y.dtype != "int8" or not Bounds(low, high).fits(32).all():
+        return weights
+    sums = Bounds.uniform(low.min(), high.max(), 1) if per_tensor else Bounds(low, high)
+    scales = [_easiest(weights.scales.flat[c], sums[c : c + 1], x, y) for c in range(len(sums.low))]
+    return replace(weights, scales=np.resize(scales, weights.scales.shape))
+
+
+def _easiest(scale: float, sums: Bounds, x: Quantization, y: Quantization) -> float:
+    corrections = {scale: np.inf}
+    for tried in (scale * _FACTORS).astype(np.float32).tolist():
+        rescale = CONTRACTS["onnx"].rescale(np.array([x.scale * tried]), np.array([y.scale]))
+        if short := shorten(Staircase.of(Requantization(rescale, y.zero_point, *y.limits), sums), sums, 0):
+            if short.bumps is None:
+                return tried
+            corrections[tried] = len(short.bumps)
+    return min(corrections, key=corrections.__getitem__)

@@ -1,0 +1,116 @@
+"""Writes the quantized graph: the float graph's nodes, between QuantizeLinear and DequantizeLinear."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper
+
+from ..numerics.quantization import INT8_MAX
+from ..output_folder import BANNER
+from .calibration import Choices, layer_settings
+from .float_graph import FloatGraph
+from .float_layers import FloatLayer, Step
+from .rounding import nearest_codes
+from .settings import QuantizeSettings
+
+# The first with codes of 4 and of 16 bits.
+_OPSET_OF_OTHER_WIDTHS = 21
+
+
+def least_opset(settings: QuantizeSettings) -> int:
+    each = [settings, *map(settings.of, settings.layers)]
+    return _OPSET_OF_OTHER_WIDTHS * any(x.packs_weights or x.activation_bits > 8 for x in each)
+
+
+def qdq_model(
+    graph: FloatGraph, steps: Sequence[Step], choices: Choices, settings: QuantizeSettings, metadata: Mapping[str, str]
+) -> onnx.ModelProto:
+    writer, source = _Writer(graph, choices, settings), graph.model
+    for port in graph.inputs:
+        writer.quantize(port.name)
+    for step in steps:
+        (writer.layer if isinstance(step, FloatLayer) else writer.other)(step)
+        for name in [step.output] if isinstance(step, FloatLayer) else step.output:
+            writer.quantize(name)
+    tensors = [numpy_helper.from_array(values, name) for name, values in writer.constants.items()]
+    inputs, outputs = source.graph.input, source.graph.output
+    model = graph.with_graph(helper.make_graph(writer.nodes, source.graph.name, inputs, outputs, tensors))
+    for port in (*model.graph.input, *model.graph.output):
+        if settings.integer_io and (grid := choices.grids.get(port.name)):
+            port.type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(np.dtype(grid.dtype))
+    model.producer_name, model.producer_version = BANNER, version("surebit")
+    helper.set_model_props(model, {entry.key: entry.value for entry in source.metadata_props} | dict(metadata))
+    return model
+
+
+class _Writer:
+    """Each tensor keeps its name, for the value that later nodes read, unless an input or output has to have it."""
+
+    def __init__(self, graph: FloatGraph, choices: Choices, settings: QuantizeSettings) -> None:
+        self.nodes, self.constants = list[onnx.NodeProto](), dict[str, NDArray]()
+        self._graph, self._choices, self._settings, self._renamed = graph, choices, settings, dict[str, str]()
+        self._names = {*graph.constants, *(name for node in graph.nodes for name in (*node.input, *node.output))}
+
+    def layer(self, layer: FloatLayer) -> None:
+        fitted, settings = self._choices.weights[layer], layer_settings(layer, self._settings)
+        dtype = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.INT4) if settings.packs_weights else np.int8
+        codes = layer.stored(fitted.codes).astype(np.int8).astype(dtype)
+        scales = np.asarray(fitted.scales.flat[0] if settings.per_tensor else fitted.scales.ravel(), np.float32)
+        weights = self._dequantized(f"{layer.name}_weights", codes, scales, layer.channel_axis)
+        units = np.asarray(scales * np.float32(self._choices.grids[layer.input].scale))
+        bias = self._dequantized(f"{layer.name}_bias", fitted.bias.ravel().astype(np.int32), units)
+        for node in layer.nodes(layer.input, weights, bias, self._fresh(f"{layer.name}_product"), layer.output):
+            self._copy(node)
+
+    def other(self, node: onnx.NodeProto) -> None:
+        """A constant that is multiplied, but not as a layer's matrix, gets 8 bits and one scale."""
+        replaced = {}
+        for name in node.input[:2] if node.op_type in ("MatMul", "Gemm") else ():
+            if (values := self._graph.constants.get(name)) is not None:
+                scale = np.array(np.abs(values).max() / INT8_MAX or 1, np.float32)
+                replaced[name] = self._dequantized(name, nearest_codes(values / scale, INT8_MAX).astype(np.int8), scale)
+        self._copy(node, replaced)
+
+    def quantize(self, name: str) -> None:
+        if (grid := self._choices.grids.get(name)) is None:
+            return
+        maker = next((node for node in reversed(self.nodes) if name in node.output), None)
+        is_integer_port = self._settings.integer_io and (maker is None or name in self._graph.outputs)
+        real, codes = name, name if is_integer_port else self._fresh(f"{name}_codes")
+        if maker:
+            maker.output[list(maker.output).index(name)] = real = self._fresh(f"{name}_real")
+        if is_integer_port or maker is None:
+            self._renamed[name] = self._fresh(f"{name}_rounded")
+        operands = self._grid(name, np.array(grid.scale, np.float32), np.array(grid.zero_point, grid.dtype))
+        if real != codes:
+            self.nodes.append(helper.make_node("QuantizeLinear", [real, *operands], [codes]))
+        if self._graph.readers(name) or name not in self._renamed:
+            self.nodes.append(helper.make_node("DequantizeLinear", [codes, *operands], [self._renamed.get(name, name)]))
+
+    def _fresh(self, name: str) -> str:
+        numbered = (f"{name}{number or ''}" for number in itertools.count())
+        self._names.add(fresh := next(each for each in numbered if each not in self._names))
+        return fresh
+
+    def _constant(self, name: str, values: NDArray) -> str:
+        self.constants[fresh := self._fresh(name)] = values
+        return fresh
+
+    def _grid(self, name: str, scales: NDArray, zero_points: NDArray) -> list[str]:
+        return [self._constant(f"{name}_scale", scales), self._constant(f"{name}_zero_point", zero_points)]
+
+    def _dequantized(self, name: str, codes: NDArray, scales: NDArray, axis: int = 0) -> str:
+        grid = self._grid(name, scales, np.zeros(scales.shape, codes.dtype))
+        inputs, along = [self._constant(f"{name}_codes", codes), *grid], {"axis": axis} if scales.ndim else {}
+        self.nodes.append(helper.make_node("DequantizeLinear", inputs, [result := self._fresh(name)], **along))
+        return result
+
+    def _copy(self, node: onnx.NodeProto, replaced: Mapping[str, str] = {}) -> None:
+        self.nodes.append(copy := onnx.NodeProto())
+        copy.CopyFrom(node)
+        copy.input[:] = [replaced.get(name) or self._renamed.get(name, name) for name in node.input]
+        self.constants |= {name: self._graph.constants[name] for name in copy.input if name in self._graph.constants}
