@@ -9,6 +9,8 @@ from ...targets.instruction_set import InstructionSet
 from .forms import fetch
 from .machine import Bank, Block, Constant, Memory, Op, Operand, Register, bank_of, lifetimes
 
+_LONG_GAP, _RUN_REGISTERS = 20, 2
+
 # For each bank, how many of its registers are free at each moment.
 Free = dict[Bank, list[int]]
 
@@ -41,9 +43,9 @@ def schedule(blocks: list[Block], free: list[Free], isa: InstructionSet) -> list
     return [replace(block, ops=_schedule_block(block.ops, own, isa)) for block, own in zip(blocks, free, strict=True)]
 
 
-def _reserve(free: Free, operand: Operand, start: int, stop: int) -> bool:
+def _reserve(free: Free, operand: Operand, start: int, stop: int, spare: int = 0) -> bool:
     counts = free[bank_of(operand)]
-    if 0 in counts[start:stop]:
+    if min(counts[start:stop], default=spare + 1) <= spare:
         return False
     counts[start:stop] = [count - 1 for count in counts[start:stop]]
     return True
@@ -59,7 +61,12 @@ def _schedule_block(ops: list[Op], free: Free, isa: InstructionSet) -> list[Op]:
     # Taking the gaps between uses in the order that they end keeps the most of them.
     gaps = [(later, earlier, operand) for operand, at in uses.items() for earlier, later in pairwise(at)]
     gaps.sort(key=lambda gap: (gap[0], -gap[1]))
-    kept = {(later, each) for later, earlier, each in gaps if _reserve(free, each, 2 * earlier + 1, 2 * later)}
+    kept = set()
+    for later, earlier, held in gaps:
+        # Holding a value for long saves one load, and would shorten every run of loads on the way.
+        spare = _RUN_REGISTERS * (isa.spare_spills > 0 and later - earlier > _LONG_GAP)
+        if _reserve(free, held, 2 * earlier + 1, 2 * later, spare):
+            kept.add((later, held))
 
     before: list[list[Op]] = [[] for _ in ops]
     holders: dict[Operand, Register] = {}

@@ -83,7 +83,10 @@ class _Plan:
         halves, width, per_group = tile.dot.terms == 2, layer.columns.outputs, layer.outputs // layer.groups
         run = min(max(_WAITING_BYTES // (4 * per_group * tile.pixels), 1) * tile.pixels, width) if raw else width
         # A lone row gains too little from being widened in advance to be worth twice its size in RAM.
-        in_words = (width == 1 and layer.groups == 1) or (layer.input_dtype == "int16" and layer.depth % 2 == 0)
+        is_lone = (
+            width == 1 and layer.groups == 1 and (tuning.options.optimize != "speed" or per_group <= 2 * tile.lanes)
+        )
+        in_words = is_lone or (layer.input_dtype == "int16" and layer.depth % 2 == 0)
         reads_input = layer.is_matrix_product and (not halves or in_words)
         strip = None if reads_input else Strip(layer, tuning, halves, tile.pixels, run)
         weights = strip.arranged_weights() if strip else _weights_for_raw_rows(layer, halves)
