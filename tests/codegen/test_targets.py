@@ -30,6 +30,20 @@ def test_odd_shapes(path, kind, target):
     assert_checks(side_by_side(path, kind, seed=2, count=6)[1], target)
 
 
+@pytest.mark.parametrize("target", ["host", "cortex-m3", "cortex-m55"])
+def test_depthwise_layers_with_no_padding_overwrite_their_input(path, target):
+    model = RandomModel(5)
+    for shape, taps, options in [
+        ((1, 21, 1, 8), (21, 1), {}),
+        ((2, 30, 1, 12), (3, 1), {}),
+        ((1, 9, 11, 8), (3, 2), {"stride": (2, 3), "dilation": (1, 2)}),
+        ((1, 4, 7, 5), (2, 7), {"activation": "RELU6"}),
+    ]:
+        x = model.random_input(shape)
+        model.conv(x, *model.parameters(x, (1, *taps, shape[3]), 3), padding="VALID", depthwise=True, **options)
+    assert_checks(model.save(path, *(layer[2] for layer in model.layers)), target)
+
+
 @pytest.mark.parametrize("target", TUNED)
 def test_16_bit_inputs_4_bit_weights_and_weights_of_minus_128(path, target):
     model, rng = RandomModel(3, "int16"), np.random.default_rng(0)
@@ -63,11 +77,9 @@ def test_gcc_at_each_level_with_a_frame_pointer(example, tool, target):
         assert surebit.check(model, random=0, cc=gcc, cflags=[level, "-fno-omit-frame-pointer", *WARNINGS]).passed
 
 
-@pytest.mark.parametrize(
-    ("target", "flags"), [("cortex-m55", "-mfloat-abi=soft"), ("cortex-m55", "-mfloat-abi=softfp")]
-)
-def test_other_float_abis(example, tool, target, flags):
-    assert_checks(example, target, cc=tool("arm-none-eabi-gcc"), cflags=[flags, *WARNINGS])
+@pytest.mark.parametrize(("target", "abi"), [("cortex-m4", "hard"), ("cortex-m55", "soft"), ("cortex-m55", "softfp")])
+def test_other_float_abis(example, tool, target, abi):
+    assert_checks(example, target, cc=tool("arm-none-eabi-gcc"), cflags=[f"-mfloat-abi={abi}", *WARNINGS])
 
 
 @pytest.mark.parametrize("target", ["cortex-m0plus", "cortex-m4", "cortex-m55"])

@@ -208,8 +208,11 @@ class _Selector:
     def operation(self, name: str, args: list[tirx.Expr], into: Register | None, byte: bool) -> Register:
         last = args[-1]
         if name == "add" and isinstance(last, tirx.Mul):
-            total = self.operand(args[0])
-            return self.emit("multiply_add", [self.operand(last.a), self.operand(last.b), total], into)
+            total, *factors = map(self.operand, (args[0], last.a, last.b))
+            if all(bank_of(factor) is Bank.VECTOR for factor in factors):
+                # A vector's multiply-add takes one factor from a scalar register.
+                return self.emit(name, [total, self.emit("multiply", factors)], into)
+            return self.emit("multiply_add", [*factors, total], into)
         operands = [self.operand(arg) for arg in args[:-1]]
         if isinstance(last, tirx.IntImm) and len(args) == 2:
             return self.with_constant(name, operands[0], last.value, into)

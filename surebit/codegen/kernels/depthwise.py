@@ -1,13 +1,15 @@
 """Depthwise convolution, a channel at a time: copy it into a padded plane, then slide the kernel over that.
 
 In a plane neighbouring taps are neighbours in memory, so one instruction takes two of them; there is no border
-to treat apart; and any number of channels is as good as any other.
+to treat apart; and any number of channels is as good as any other. A layer with no padding may instead be read
+where it lies, and then the lanes of a vector are channels.
 """
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 from tvm import ir
@@ -44,26 +46,44 @@ def depthwise_kernel(layer: WeightedLayer, tuning: Tuning) -> Kernel:
     """For a layer whose groups have one input channel each and whose sums fit a register."""
     bits = total_bits(layer, tuning)
     options = [_Tiling(layout, tile) for layout in _layouts(layer, tuning, bits) for tile in layout.tiles]
-    layout = min(options, key=_Tiling.estimate).layout
+    in_planes = min(options, key=_Tiling.estimate).layout
+    if layer.rows.has_padding or layer.columns.has_padding:
+        return _kernel(in_planes)
+    direct = _kernel(_direct_layout(in_planes))
+    if not in_planes.tuned:
+        return direct
+    return min(_kernel(in_planes), direct, key=lambda kernel: tuning.price(kernel, layer.batch))
 
-    b = KernelBuilder()
+
+def _kernel(layout: "_Layout") -> Kernel:
+    layer, tuning, b = layout.layer, layout.tuning, KernelBuilder()
     x = b.buffer("x", layer.input_size, layer.input_dtype)
     layout.table.declare(b)
     out = b.buffer("out", layer.pixels * layer.outputs, layer.output_dtype)
     size = -(-layout.down.extent * layout.pitch // 4) * 4
-    plane = b.scratch("plane", size, "int16" if layout.paired else layer.input_dtype)
+    planes = [] if layout.direct else [b.scratch("plane", size, "int16" if layout.paired else layer.input_dtype)]
     tilings = sorted(layout.tilings(), key=_Tiling.estimate)
     last_resort = _Tiling(layout, layout.tiles[0], taps_unrolled=False)
-    routines = (tiling.routine(x, out, plane) for tiling in [*tilings[: 3 * _TRIES], last_resort])
+    routines = (tiling.routine(x, out, *planes) for tiling in [*tilings[: 3 * _TRIES], last_resort])
     routine = tuning.cheapest(routines, layer.batch, _TRIES) if layout.tuned else next(routines)
     if layer.rows.has_padding or layer.columns.has_padding:
-        b.call(fill_routine(plane, layer.zero_point, tuning), address(plane))
+        b.call(fill_routine(planes[0], layer.zero_point, tuning), address(planes[0]))
     for n in b.loop(layer.batch, "n"):
         source, to = n * (layer.input_size // layer.batch), n * (layer.pixels // layer.batch * layer.outputs)
-        b.call(routine, address(x, source), *layout.table.pointers(), address(out, to), address(plane))
-    # A channel is in the plane before its outputs are written, and they land only on that channel's own bytes.
+        b.call(routine, address(x, source), *layout.table.pointers(), address(out, to), *map(address, planes))
+    # Outputs land only on their own channel's bytes: those are in the plane by then, or behind the window.
     in_place = layer.outputs == layer.channels and layer.input_dtype == layer.output_dtype
-    return b.kernel(range(in_place), widths=Widths(bits, bits, layer.weights[0].size))
+    return b.kernel(range(in_place), widths=Widths(layout.bits, layout.bits, layer.weights[0].size))
+
+
+def _direct_layout(like: "_Layout") -> "_Layout":
+    """Outputs are made in the order of memory, so that they can overwrite the input."""
+    layer, tuning = like.layer, like.tuning
+    requantizer = layer.requantizer(np.arange(layer.outputs), wraps=False, bits=like.bits)
+    tuned = like.tuned and requantizer.short is not None
+    in_vectors = tuned and tuning.target.has("multiply_add.v4") and layer.outputs == layer.channels
+    abreast = VECTOR_LANES if in_vectors and layer.channels % VECTOR_LANES == 0 else 1
+    return _Layout(layer, tuning, requantizer, like.bits, tuned, False, 1, layer.columns.outputs == 1, True, abreast)
 
 
 def _layouts(layer: WeightedLayer, tuning: Tuning, bits: int) -> list["_Layout"]:
@@ -85,7 +105,7 @@ def _layouts(layer: WeightedLayer, tuning: Tuning, bits: int) -> list["_Layout"]
 
 @dataclass(frozen=True, eq=False)
 class _Layout:
-    """Along a row, outputs go in units of `lanes`."""
+    """Along a row, outputs go in units of `lanes`. A `direct` layout has no plane, and `abreast` channels a vector."""
 
     layer: WeightedLayer
     tuning: Tuning
@@ -95,6 +115,8 @@ class _Layout:
     paired: bool
     lanes: int
     transposed: bool
+    direct: bool = False
+    abreast: int = 1
 
     @property
     def down(self) -> Axis:
@@ -105,8 +127,18 @@ class _Layout:
         return self.layer.rows if self.transposed else self.layer.columns
 
     @property
+    def input_steps(self) -> tuple[int, int]:
+        """The elements of the input from one position to the next: down, and along."""
+        row, pixel = self.layer.columns.size * self.layer.channels, self.layer.channels
+        return (pixel, row) if self.transposed else (row, pixel)
+
+    @property
     def pitch(self) -> int:
-        return self.along.extent + self.along.extent % 2
+        return self.input_steps[0] if self.direct else self.along.extent + self.along.extent % 2
+
+    @property
+    def step(self) -> int:
+        return self.input_steps[1] if self.direct else 1
 
     @property
     def tiles(self) -> list[int]:
@@ -114,7 +146,7 @@ class _Layout:
         units, isa = self.along.outputs // self.lanes, self.tuning.target.instruction_set
         if not (isa and self.tuned):
             return [min(units, _PORTABLE_TILE)]
-        most = min(units, _MAX_VECTOR_TILE if self.lanes > 1 else min(_MAX_TILE, isa.tile_registers - 1))
+        most = min(units, _MAX_VECTOR_TILE if self.lanes * self.abreast > 1 else min(_MAX_TILE, isa.tile_registers - 1))
         return [n for n in range(1, most + 1) if not self.paired or n == units or n * self.along.stride % 2 == 0]
 
     def tilings(self) -> list["_Tiling"]:
@@ -131,7 +163,7 @@ class _Layout:
         repeats, rest = divmod(self.along.taps, _TAPS_PER_RUN)
         lengths = [(_TAPS_PER_RUN, repeats)] * (repeats > 0) + [(rest, 1)] * (rest > 0)
         stride, dtype = self.along.stride * self.lanes, product_dtype(self.layer, self.tuning)
-        return [(TapRun(taps, stride, self.along.dilation, self.paired, dtype), count) for taps, count in lengths]
+        return [(TapRun(n, stride, self.along.dilation, self.paired, dtype, self.step), count) for n, count in lengths]
 
     @cached_property
     def table(self) -> Table:
@@ -142,12 +174,22 @@ class _Layout:
             taps = weights[..., first : first + count * run.taps].reshape(*weights.shape[:2], count, run.taps)
             packed.append(run.pack(taps).reshape(*weights.shape[:2], -1))
             first += count * run.taps
-        table = Table(layer.outputs)
+        table = Table(layer.outputs // self.abreast)
         table.add("bias", wrap32((layer.folded_bias + self.requantizer.offset) << gain))
         narrowest = np.int8 if Bounds.of_values(weights).fits(8).all() else np.int16
-        table.add("weights", np.concatenate(packed, 2).astype(np.int32 if self.paired else narrowest))
+        stored = np.concatenate(packed, 2).reshape(table.rows, self.abreast, -1).swapaxes(1, 2)
+        table.add("weights", stored.astype(np.int32 if self.paired else narrowest))
         self.requantizer.add_to(table, 0)
         return table
+
+
+class _Place(NamedTuple):
+    """Where the channel's first window starts, and a tile's first output."""
+
+    origin: Index
+    row: Index
+    first: Index
+    channel: Index
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,7 +212,7 @@ class _Tiling:
         )
         output_cycles, output_bytes = two.fixed.cycles - one.fixed.cycles, two.fixed.size - one.fixed.size
         product_cycles, load_cycles = 1.0, 1.2 + (layout.lanes > 1 and layout.along.stride > 1)
-        if isa and not layout.paired and layout.lanes == 1:
+        if isa and not layout.paired and layout.lanes * layout.abreast == 1:
             product_cycles = four.step.cycles - 2 * two.step.cycles + one.step.cycles
             load_cycles = two.step.cycles - one.step.cycles - product_cycles + 0.2
 
@@ -195,31 +237,34 @@ class _Tiling:
         row_cycles = outputs // self.tile * (tile_cycles + 9 * (outputs >= 2 * self.tile)) + rest_cycles + 9 / self.rows
         size = (self.rows + layout.down.outputs % self.rows) * (tile_bytes + rest_bytes)
         too_large = size > tuning.target.loop_bytes - 150
-        return (layout.layer.outputs * layout.down.outputs * row_cycles + tuning.byte_cycles * size) * (1 + too_large)
+        rows = layout.layer.outputs // layout.abreast * layout.down.outputs
+        return (rows * row_cycles + tuning.byte_cycles * size) * (1 + too_large)
 
-    def routine(self, x: ir.Var, out: ir.Var, plane: ir.Var) -> Routine:
+    def routine(self, x: ir.Var, out: ir.Var, plane: ir.Var | None = None) -> Routine:
         layout, layer, b = self.layout, self.layout.layer, Builder()
-        x, records, out, plane = b.buffer_like(x), layout.table.bind(b), b.buffer_like(out), b.buffer_like(plane)
+        x, records, out = b.buffer_like(x), layout.table.bind(b), b.buffer_like(out)
+        source = x if plane is None else b.buffer_like(plane)
         multiplier, (units, overlapping) = layer.outputs // layer.channels, divmod(layout.along.outputs, layout.lanes)
         (tiles, rest), span = divmod(units, self.tile), self.tile * layout.lanes
-        for c in b.loop(layer.channels, "c"):
-            self._copy_channel(b, x, plane, c)
+        # A last vector overlaps the one before it.
+        ends = [(tiles * span, rest)] * (rest > 0) + [(layout.along.outputs - layout.lanes, 1)] * (overlapping > 0)
+        cropped = -layout.down.before * layout.pitch - layout.along.before * layout.step
+        for c in b.loop(layer.channels // layout.abreast, "c"):
+            if not layout.direct:
+                self._copy_channel(b, x, source, c)
             for m in b.loop(multiplier, "m"):
-                channel = c * multiplier + m
-                read = self._reader(b, records, channel)
+                read = self._reader(b, records, record := c * multiplier + m)
                 for row in b.unrolled(layout.down.outputs, self.rows, "row"):
-                    runs = ((i * span, self.tile) for i in b.loop(tiles, "i"))
-                    # A last vector overlaps the one before it.
-                    ends = [(tiles * span, rest)] * (rest > 0) + [(layout.along.outputs - layout.lanes, 1)] * (
-                        overlapping > 0
-                    )
-                    for first, count in chain(runs, ends):
-                        for lane in b.lanes(layout.lanes):
-                            self._tile(b, plane, read, out, channel, row, first + lane, count)
+                    for first, count in chain(((i * span, self.tile) for i in b.loop(tiles, "i")), ends):
+                        for lane in b.lanes(layout.lanes * layout.abreast):
+                            along, across = (0, lane) if layout.direct else (lane, 0)
+                            origin = cropped + c * layout.abreast + across if layout.direct else 0
+                            place = _Place(origin, row, first + along, record * layout.abreast + across)
+                            self._tile(b, source, partial(read, across), out, place, count)
         return b.routine("depthwise", layout.tuned)
 
-    def _reader(self, b: Builder, records: Records, channel: Index) -> Reader:
-        """Where registers are plenty, a channel's constants stay in them."""
+    def _reader(self, b: Builder, records: Records, record: Index) -> Callable[[Index, Hashable, Index], Expr]:
+        """Takes a channel of the record first. Where registers are plenty, a channel's constants stay in them."""
         layout, isa = self.layout, self.layout.tuning.target.instruction_set
         taps, columns = layout.down.taps * layout.along.taps, layout.requantizer.columns
         keys: list[tuple[Hashable, Index]] = [
@@ -230,14 +275,14 @@ class _Tiling:
         if not (
             isa and layout.tuned and self.taps_unrolled and len(keys) + self.tile <= isa.tile_registers > 2 * _MAX_TILE
         ):
-            return lambda key, index: records.read(channel, key, index)
-        held = {(key, index): b.let("constant", records.read(channel, key, index)) for key, index in keys}
-        return lambda key, index: held[key, index]
+            return lambda lane, key, index: records.read(record, key, index * layout.abreast + lane)
+        held = {(key, index): b.let("constant", records.read(record, key, index)) for key, index in keys}
+        return lambda _, key, index: held[key, index]
 
     def _copy_channel(self, b: Builder, x: ir.Var, plane: ir.Var, channel: Index) -> None:
-        layout, layer = self.layout, self.layout.layer
+        layout = self.layout
         down, along = (range(max(-a.before, 0), min(a.size, a.extent - a.before)) for a in (layout.down, layout.along))
-        row_pitch, pitch = (layer.columns.size * layer.channels, layer.channels)[:: -1 if layout.transposed else 1]
+        row_pitch, pitch = layout.input_steps
         lanes = layout.lanes if len(along) >= layout.lanes else 1
         units, unroll = len(along) // lanes, _COPIES_UNROLLED // lanes if layout.tuned else _PORTABLE_TILE
         unroll = 2 if layout.tuning.options.optimize == "size" else unroll
@@ -249,28 +294,22 @@ class _Tiling:
                     code = load(x, row * row_pitch + column * pitch + channel)
                     b.store(plane, (row + layout.down.before) * layout.pitch + column + layout.along.before, code)
 
-    def _tile(
-        self,
-        b: Builder,
-        plane: ir.Var,
-        read: Reader,
-        out: ir.Var,
-        channel: Index,
-        row: Index,
-        first: Index,
-        count: int,
-    ) -> None:
+    def _tile(self, b: Builder, plane: ir.Var, read: Reader, out: ir.Var, place: _Place, count: int) -> None:
+        origin, row, first, channel = place
         layout, layer, down, along = self.layout, self.layout.layer, self.layout.down, self.layout.along
         sums = [b.variable(f"sum{i}", read("bias", 0).astype(f"int{layout.bits}")) for i in range(count)]
         row_width = sum(run.width * repeats for run, repeats in layout.runs)
         for ky in b.unrolled(down.taps, down.taps if self.taps_unrolled else 1, "ky"):
-            start = (row * down.stride + ky * down.dilation) * layout.pitch + first * along.stride
+            start = (
+                origin + (row * down.stride + ky * down.dilation) * layout.pitch + first * along.stride * layout.step
+            )
             stored = ky * row_width
             for run, repeats in layout.runs:
+                reach = run.taps * along.dilation * layout.step
                 for k in b.loop(repeats, "k"):
                     weights = [read("weights", stored + k * run.width + i) for i in range(run.width)]
-                    run.accumulate(sums, plane, start + k * (run.taps * along.dilation), weights)
-                start, stored = start + repeats * run.taps * along.dilation, stored + repeats * run.width
+                    run.accumulate(sums, plane, start + k * reach, weights)
+                start, stored = start + repeats * reach, stored + repeats * run.width
         constants = [read((0, name), 0) for name in layout.requantizer.columns]
         for i, total in enumerate(sums):
             y, x = (first + i * layout.lanes, row) if layout.transposed else (row, first + i * layout.lanes)

@@ -1,5 +1,6 @@
 """What a kernel builder is given, and what it gives back."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -101,6 +102,14 @@ class Tuning:
         assembly = assemble(routine, self.target) if routine.attrs.get(TUNED) else None
         return assembly.largest_loop <= self.target.loop_bytes if assembly else not routine.attrs.get(TUNED)
 
+    def price(self, kernel: Kernel, calls: int) -> float:
+        """The cycles of that many calls of each routine, with their size priced in. Plain C is beyond any price."""
+        made = [assemble(each, self.target) if each.attrs.get(TUNED) else None for each in kernel.routines.values()]
+        return sum(self._price(each, calls) if each else math.inf for each in made)
+
+    def _price(self, assembly: Assembly, calls: int) -> float:
+        return calls * assembly.cycles + self.byte_cycles * assembly.size
+
     def cheapest(self, candidates: Iterable[Routine], calls: int = 1, tries: int = 1) -> Routine:
         """Of the first `tries` candidates that fit the target, the cheapest; or the last if none fits."""
         fitting: list[tuple[Routine, Assembly]] = []
@@ -114,4 +123,4 @@ class Tuning:
                     break
         if not fitting:
             return routine
-        return min(fitting, key=lambda pair: calls * pair[1].cycles + self.byte_cycles * pair[1].size)[0]
+        return min(fitting, key=lambda pair: self._price(pair[1], calls))[0]

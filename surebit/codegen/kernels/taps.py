@@ -25,13 +25,17 @@ class Product(NamedTuple):
 
 @dataclass(frozen=True)
 class TapRun:
-    """With `paired`, inputs and weights are words of two int16, and the first input is on a word."""
+    """With `paired`, inputs and weights are words of two int16, and the first input is on a word.
+
+    Neighbouring inputs lie `step` elements apart.
+    """
 
     taps: int
     stride: int
     dilation: int
     paired: bool
     product_dtype: str = "int32"
+    step: int = 1
 
     def _by_word(self, output: int) -> dict[int, dict[int, int]]:
         """For each input word that an output reads, the tap on each of its halves."""
@@ -86,6 +90,5 @@ class TapRun:
                 multiply = dot_halves if halves is None else MULTIPLY_HALVES[halves]
                 total.set(multiply(load_word(plane, start + 2 * at), weights[weight], total.value))
             else:
-                total.add(
-                    load(plane, start + at).astype(self.product_dtype) * weights[weight].astype(self.product_dtype)
-                )
+                code = load(plane, start + at * self.step)
+                total.add(code.astype(self.product_dtype) * weights[weight].astype(self.product_dtype))
