@@ -36,11 +36,16 @@ def noise(tensors, seed=0):
     return list(map(values, tensors))
 
 
-def tflite_micro_tensors(path, inputs):
-    """A function from a tensor's index in the file to its value after one run of TFLite Micro."""
+def tflite_micro(path):
+    """An interpreter that keeps every tensor. Some kernels read the arena unset; one this large is fresh, so zero."""
     runtime = pytest.importorskip("tflite_micro").runtime
     config = runtime.InterpreterConfig.kPreserveAllTensors
-    interpreter = runtime.Interpreter.from_file(str(path), arena_size=1 << 25, intrepreter_config=config)
+    return runtime.Interpreter.from_file(str(path), arena_size=1 << 29, intrepreter_config=config)
+
+
+def tflite_micro_tensors(path, inputs):
+    """A function from a tensor's index in the file to its value after one run of TFLite Micro."""
+    interpreter = tflite_micro(path)
     for index, values in enumerate(inputs):
         interpreter.set_input(values, index)
     interpreter.invoke()
@@ -84,10 +89,7 @@ def one_dense(path, weights, bias=None, zero_point=-128, ratio=1 / 512, out_zero
 
 def assert_equals_tflite_micro(path, runs=1):
     """The reference against TFLite Micro: every layer and output, over a sequence of runs."""
-    runtime = pytest.importorskip("tflite_micro").runtime
-    config = runtime.InterpreterConfig.kPreserveAllTensors
-    interpreter = runtime.Interpreter.from_file(str(path), arena_size=1 << 25, intrepreter_config=config)
-    main, state = surebit.from_tflite(path)["main"], None
+    interpreter, main, state = tflite_micro(path), surebit.from_tflite(path)["main"], None
     graph = tflite.Model.GetRootAs(path.read_bytes()).Subgraphs(0)
     for run in range(runs):
         inputs = noise(ports(main, "inputs"), run)

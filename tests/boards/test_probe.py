@@ -61,6 +61,7 @@ def test_a_board_that_is_only_a_toml_file_talks_through_the_probe(path, tmp_path
 
 def test_a_board_with_a_uart(path, tmp_path, cable):
     result = cli("bench", one_dense(path, [1, 2]), "--board", board_file(tmp_path), "--runs", 1, "--port", cable)
+    assert result.exit_code == 0, result.stderr
     assert result.stdout.startswith("OK") and "at 25 MHz" in result.stdout and "by SysTick" in result.stdout
 
 

@@ -28,7 +28,7 @@ def sums_routine(count):
 
 def test_loads_come_in_one_run_when_registers_allow():
     names = [line.split()[0] for line in assemble(sums_routine(4), M4).lines]
-    assert names[names.index("1:") + 1 :][:11] == ["ldr"] * 4 + ["add"] * 4 + ["adds", "subs", "bne"]
+    assert names[names.index("1:") + 1 :][:11] == ["ldr"] * 4 + ["add"] * 4 + ["adds", "cmp", "bne"]
 
 
 def test_cold_values_move_to_the_stack_before_sums_do():

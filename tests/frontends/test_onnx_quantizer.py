@@ -48,6 +48,8 @@ def test_each_style(tmp_path, style, activations, weights, per_channel, opset):
         SimpleNamespace(get_next=lambda: next(reader, None)),
         tool.QuantFormat[style],
         per_channel=per_channel,
+        # On an x86 without VNNI, its products of uint8 and full int8 saturate.
+        reduce_range=(style, weights) == ("QOperator", "QInt8"),
         activation_type=tool.QuantType[activations],
         weight_type=tool.QuantType[weights],
     )

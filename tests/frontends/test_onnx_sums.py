@@ -47,7 +47,11 @@ def qdq(operator, axis):
 
 def assert_equal(tmp_path, bodies, inputs, constants):
     """The first body is the one that onnxruntime runs."""
-    (expected,) = onnxruntime_outputs(model_of(bodies[0], inputs, constants), inputs)
+    theirs = dict(constants)
+    if (inputs["x"].dtype, constants["w"].dtype) == (np.uint8, np.int8):
+        # The same weights, unsigned: on an x86 without VNNI, its products of uint8 and int8 saturate.
+        theirs |= {name: constants[name].view(np.uint8) ^ 128 for name in ("w", "wz")}
+    (expected,) = onnxruntime_outputs(model_of(bodies[0], inputs, theirs), inputs)
     assert len(np.unique(expected)) > 8
     for body in bodies:
         (actual,) = ours(saved(model_of(body, inputs, constants), tmp_path), inputs)

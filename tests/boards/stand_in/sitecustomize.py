@@ -3,11 +3,14 @@
 The stand-ins take their signatures from pyOCD's own classes, so a call that pyOCD would refuse fails here too.
 """
 
+import contextlib
 import json
 import os
 import socket
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 from unittest import mock
 
@@ -44,6 +47,13 @@ class Machine:
 
     def resume(self):
         self.qemu.stdin.write(b"cont\n")
+        threading.Thread(target=self.keep_awake, daemon=True).start()
+
+    def keep_awake(self):
+        """QEMU notices that a UART has been switched on only when something wakes it."""
+        with contextlib.suppress(BrokenPipeError):
+            while self.qemu.stdin.write(b"\n"):
+                time.sleep(0.1)
 
     def read32(self, address):
         return int(self.ask(f"readl {address}"), 16)
