@@ -1,0 +1,71 @@
+"""The docs against the product."""
+
+import ast
+import re
+import shlex
+import shutil
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+from support import cli
+
+ROOT = Path(__file__).resolve().parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.fixture
+def in_a_clone(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        linked = page.parent / file if file else page
+        assert linked.exists() and (not anchor or anchor in anchors(linked)), f"{file}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+def test_the_python_examples_run(in_a_clone, capsys):
+    for block in blocks(ROOT / "docs" / "python.md", "python"):
+        exec(block, {})
+    assert Path("build/net/net.c").exists() and "void net_run(void);" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", ["commands.md", "proofs.md"])
+def test_commands_print_what_the_docs_show(in_a_clone, page):
+    """Timings and sizes move with every tuning, so only the words are held. A page may leave out the end."""
+    shown = re.findall(r"^\$ surebit ([^\n]*)\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
+    assert shown
+    for command, output in shown:
+        if "runtime:" not in command:
+            words = [re.findall(r"[A-Za-z_]+", text) for text in (cli(*shlex.split(command)).stdout, output)]
+            assert words[0][: len(words[1])] == words[1]
+
+
+def test_imports_point_up_the_table_of_the_architecture_page():
+    table = (ROOT / "docs" / "architecture.md").read_text().partition("## Layout")[2].partition("## ")[0]
+    order = re.findall(r"`(\w+)(?:\.py)?`", " ".join(re.findall(r"^\| (`[^|]*)", table, re.MULTILINE)))
+    assert {folder.parent.name for folder in ROOT.glob("surebit/*/__init__.py")} <= set(order)
+    for path in ROOT.glob("surebit/**/*.py"):
+        parts = path.relative_to(ROOT).with_suffix("").parts
+        for node in ast.walk(ast.parse(path.read_text())) if parts[1] in order else ():
+            if isinstance(node, ast.ImportFrom) and node.level:
+                home = resolve_name("." * node.level + (node.module or ""), ".".join(parts[:-1])).split(".")[1:2]
+                for name in set(home or [alias.name for alias in node.names]) & set(order):
+                    assert order.index(name) <= order.index(parts[1]), f"{path} imports {name}"
