@@ -15,7 +15,9 @@ from .staircase import Staircase
 _MAX_FITTED_SHIFT = 21
 # An int8 weight times 2^7 still fits int16.
 _MAX_WEIGHT_GAIN = 7
-_MAX_BUMPS = 6
+_MAX_BUMPS = 20
+# A second multiply costs about as much as this many bumps.
+_BUMPS_PER_LIFT = 2
 # Float32 rounds a product by up to 2^-24 of itself, and a slope that is off by about as much may need fewer bumps.
 _SLOPE_CHANGES = np.arange(-16, 17) * 2.0**-26
 
@@ -35,6 +37,7 @@ class ShortRescale:
 
     With `floors` the product is rounded down, which some cores do faster. `bumps` has a column for each channel:
     the accumulators at which `scaled` gets one more. Ties to even need that, and the rest of a column is `past_range`.
+    Where every step is a tie, `lifts` is 1: the accumulator first gets one more if `(scaled >> shift) + flip` is odd.
     """
 
     offset: Ints
@@ -47,6 +50,8 @@ class ShortRescale:
     floors: bool = False
     bumps: Ints | None = None
     past_range: Ints | None = None
+    lifts: Ints | None = None
+    flip: int = 0
 
     @property
     def half(self) -> int:
@@ -65,6 +70,7 @@ class _Window(NamedTuple):
     lowest: int
     highest: int
     missed: Ints
+    lift: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,10 +85,16 @@ class _Problem:
     def base(self) -> int:
         return clamp_base(self.stairs.contract.low, self.stairs.contract.high)
 
+    @property
+    def flip(self) -> int:
+        return (self.base - self.stairs.contract.zero_point) % 2
+
     def proves(self, short: ShortRescale) -> Mask:
         """The channels on which the sequence cannot overflow and equals the contract. No search is trusted."""
         gain, contract = np.maximum(short.gain, self.native_gain), self.stairs.contract
-        fits = Bounds((self.room.low + short.offset) << gain, (self.room.high + short.offset) << gain).fits(32)
+        lifts = 0 if short.lifts is None else short.lifts
+        ends = self.room.low + short.offset, self.room.high + short.offset + lifts
+        fits = Bounds(*(end << gain for end in ends)).fits(32)
         fits &= Bounds(short.addend, short.addend).fits(32) & (short.multiplier >= 0) & (short.multiplier < 2**31)
         points, expected, bumps = self.stairs.points, self.stairs.codes, short.bumps
         if bumps is not None:
@@ -90,10 +102,11 @@ class _Problem:
             beside = np.clip(np.vstack([bumps - 1, bumps, bumps + 1]), points[0], points[-1])
             points, expected = np.vstack([points, beside]), np.vstack([expected, contract(beside)])
         held = np.where(fits, points + short.offset, 0)
-        low, high = (_scaled(short, np.where(fits, end + short.offset, 0)) for end in (self.room.low, self.room.high))
+        low, high = (_scaled(short, np.where(fits, end, 0)) for end in ends)
         fits &= Bounds(low - 1, high + _MAX_BUMPS).fits(32) & (short.shift >= 0) & (short.shift < 32)
         extra = (0 if bumps is None else (points == bumps[:, None]).sum(0)) - 1 * (short.nudge & (held < 0))
-        codes = ((_scaled(short, held) + extra) >> short.shift) + short.base
+        lifted = held + lifts * ((_scaled(short, held) >> short.shift) + short.flip & 1)
+        codes = ((_scaled(short, lifted) + extra) >> short.shift) + short.base
         return fits & (np.clip(codes, contract.low, contract.high) == expected).all(0)
 
     def finest_shifts(self, gain: Ints) -> Ints:
@@ -105,13 +118,14 @@ class _Problem:
         """Gives these channels the offset, multiplier and addend of a line that climbs their staircase."""
         columns = np.stack([short.offset, short.multiplier, short.addend])
         ideal = np.ldexp(self.stairs.slopes, 32 + short.shift - short.gain)
-        bumps = np.tile(self.stairs.points[-1] + 1, (_MAX_BUMPS, 1))
+        bumps, lifts = np.tile(self.stairs.points[-1] + 1, (_MAX_BUMPS, 1)), np.zeros_like(short.offset)
         for channel in np.flatnonzero(channels).tolist():
             if short.shift[channel] < 0:
                 return None
             for window in self._windows(short, channel, ideal[channel], may_bump):
                 if line := self._line_through(short, channel, window):
                     columns[:, channel], bumps[: len(window.missed), channel] = line, window.missed
+                    lifts[channel] = window.lift
                     break
             else:
                 return None
@@ -123,6 +137,8 @@ class _Problem:
             addend=columns[2],
             bumps=used if len(used) else None,
             past_range=self.stairs.points[-1] + 1,
+            lifts=lifts if lifts.any() else None,
+            flip=self.flip,
         )
         return fitted if self.proves(fitted).all() else None
 
@@ -133,12 +149,15 @@ class _Problem:
         yield from (window for window in windows if not len(window.missed))
         if may_bump:
             multipliers = sorted({m for m in np.rint(ideal * (1 + _SLOPE_CHANGES)).astype(int).tolist() if m < 2**31})
-            others = (self._window(short, channel, multiplier) for multiplier in multipliers)
+            others = [self._window(short, channel, multiplier) for multiplier in multipliers]
+            if min((len(each.missed) for each in others), default=0) > _BUMPS_PER_LIFT:
+                others += [self._window(short, channel, multiplier, lift=1) for multiplier in multipliers]
             yield from sorted(
-                (each for each in others if len(each.missed) <= _MAX_BUMPS), key=lambda each: len(each.missed)
+                (each for each in others if len(each.missed) <= _MAX_BUMPS),
+                key=lambda each: len(each.missed) + _BUMPS_PER_LIFT * each.lift,
             )
 
-    def _window(self, short: ShortRescale, channel: int, multiplier: int) -> _Window:
+    def _window(self, short: ShortRescale, channel: int, multiplier: int, lift: int = 0) -> _Window:
         points, codes, contract = self.stairs.points[:, channel], self.stairs.codes[:, channel], self.stairs.contract
         slope, unit = multiplier << int(short.gain[channel]), 1 << 32 + int(short.shift[channel])
         # Of a clamped stretch only the inner end constrains the line.
@@ -147,12 +166,14 @@ class _Problem:
             np.minimum(np.maximum(points, origin), points[codes == contract.high].min(initial=points[-1])) - origin
         )
         floors = (codes - short.base) * unit - distance * slope
-        middle = int(floors[0]) + unit // 2
-        highest = int(floors[codes < contract.high].min(initial=middle)) + unit - 1
+        middle, is_odd = int(floors[0]) + unit // 2, (codes - short.base + self.flip) % 2
+        # A point is lifted out of an odd code, so it may start in the one below its own, but not reach the one above.
+        highest = int((floors - lift * is_odd * slope)[codes < contract.high].min(initial=middle)) + unit - 1
+        floors = floors - lift * (1 - is_odd) * slope
         missed = (codes > contract.low) & (floors > highest)
         lowest = int(floors[(codes > contract.low) & ~missed].max(initial=middle - unit))
         if not missed.any():
-            return _Window(multiplier, origin, lowest, highest, points[:0])
+            return _Window(multiplier, origin, lowest, highest, points[:0], lift)
         # A bump lifts the line by 2^32.
         return _Window(
             multiplier,
@@ -160,10 +181,11 @@ class _Problem:
             max(lowest, int(floors[missed].max()) - 2**32),
             highest,
             np.unique(distance[missed]) + origin,
+            lift,
         )
 
     def _line_through(self, short: ShortRescale, channel: int, window: _Window) -> tuple[int, int, int] | None:
-        multiplier, origin, lowest, highest, _ = window
+        multiplier, origin, lowest, highest, _, lift = window
         gain = int(short.gain[channel])
         slope = multiplier << gain
         if lowest > highest:
@@ -171,7 +193,7 @@ class _Problem:
         # The addend moves the line in coarse units of 2^32 and the offset in units of the slope; together they hit it.
         limit = 1 << 31 - max(gain, self.native_gain)
         least = (0 if short.nudge else -limit) - int(self.room.low[channel])
-        most = limit - 1 - int(self.room.high[channel])
+        most = limit - 1 - lift - int(self.room.high[channel])
         for start in (max(least, min(0, most)), least):
             height = (origin + start) * slope + short.half
             steps = first_multiple_between(slope, 2**32, lowest - height, highest - height)

@@ -16,6 +16,7 @@ FORMS: Forms = {
     "splat": ("vdup.32 {d}, {0}",),
     "pick.v4": ("vmov {d}[2], {d}[0], {0!}, {2!}; vmov {d}[3], {d}[1], {1!}, {3!}",),
     "add.v4": ("vadd.i32 {d}, {0}, {1?}",),
+    "and.v4": ("vand {d}, {0}, {1}",),
     "subtract.v4": ("vsub.i32 {d}, {0}, {1?}",),
     "multiply.v4": ("vmul.i32 {d}, {0}, {1?}",),
     "multiply_add.v4": ("vmla.s32 {d=2}, {0}, {1!}",),

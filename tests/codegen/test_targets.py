@@ -57,6 +57,17 @@ def test_16_bit_inputs_4_bit_weights_and_weights_of_minus_128(path, target):
     assert_checks(model.save(path, *(layer[2] for layer in model.layers)), target, surebit.Options(rounding="onnx"))
 
 
+@pytest.mark.parametrize("target", ["host", *TUNED])
+def test_ratios_with_many_ties_need_no_64_bits(path, target):
+    model, rng = RandomModel(0), np.random.default_rng(0)
+    ratios = [2.0**-8, 2.0**-11, 1 / 308, 11 / 4000, *rng.uniform(1, 4, 4) / 1000]
+    x = model.conv(model.input((1, 5, 6, 9), 1.0, 3), rng.integers(-128, 128, (8, 1, 1, 9)), ratios, None, (1.0, -7))
+    model.conv(x, rng.integers(-128, 128, (1, 3, 3, 8)), 2.0**-8, None, (1.0, 4), activation="RELU", depthwise=True)
+    compiled = surebit.compile(model.save(path), target, surebit.Options(rounding="onnx"))
+    assert "wide_table" not in compiled.files["model.c"] and "finish" not in compiled.files["model.c"]
+    assert surebit.check(compiled, random=4, cflags=WARNINGS).mismatch is None
+
+
 def test_4_bit_weights_take_half_the_flash(path):
     sizes = [surebit.compile(one_dense(path, np.full((16, 256), w)), "cortex-m4").constant_bytes for w in (-8, -9)]
     assert sizes[1] - sizes[0] == pytest.approx(16 * 256 / 2, abs=64)

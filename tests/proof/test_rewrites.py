@@ -104,6 +104,17 @@ def test_the_short_rescale_never_decreases(nudge):
         assert s.proves(s(short_rescale(s, x, constants, nudge)) <= s(short_rescale(s, y, constants, nudge)))
 
 
+def test_lifting_odd_codes_keeps_the_order():
+    """Two sums differ by at least one lift, so the lower never passes the higher."""
+    s = Symbolic()
+    (x, less), (y, more) = s.variable("x", -(2**30), 2**30), s.variable("y", -(2**30), 2**30)
+    (lift, step), constants = s.variable("lift", 0, 256), (1 << 30, -77, 9)
+    s.premises.append(less + step <= more)
+    for flip in (0, 1):
+        first, second = (s(short_rescale(s, held, (*constants, lift), False, True, flip)) for held in (x, y))
+        assert s.proves(first <= second)
+
+
 @pytest.mark.parametrize("nudge", [False, True])
 def test_one_high_multiply_is_both_of_tflites_roundings(nudge):
     """With a spare bit in the sum. Without the nudge it holds only where negative results are clamped away."""

@@ -39,11 +39,16 @@ def clamp(value: Expr, low: int, high: int) -> Expr:
     return saturate_int8(saturate_uint8(value) + (INT8_MAX - high + low)) + (high - INT8_MAX)
 
 
-def short_rescale(b: Builder, held: Expr, constants: Sequence[Index], nudge: bool, floors: bool = False) -> Expr:
-    """Any constant past the first three is a value of `held` that gets a bump."""
+def short_rescale(
+    b: Builder, held: Expr, constants: Sequence[Index], nudge: bool, floors: bool = False, flip: int | None = None
+) -> Expr:
+    """With a `flip`, the fourth constant is the lift. Any further one is a value of `held` that gets a bump."""
     multiplier, addend, shift, *bumps = constants
     held = b.let("held", held) if nudge or bumps else held
-    scaled = (multiply_high_floor if floors else multiply_high)(held, multiplier, addend)
+    multiply = multiply_high_floor if floors else multiply_high
+    scaled = multiply(held, multiplier, addend)
+    if flip is not None:
+        scaled = multiply(held + ((scaled >> shift) + flip & 1) * bumps.pop(0), multiplier, addend)
     for bump in bumps:
         scaled = count_equal(scaled, held, bump)
     return (scaled + (held >> 31) if nudge else scaled) >> shift
@@ -114,6 +119,7 @@ class Requantizer:
         return (
             ({"offset": short.offset} if self.is_narrow else {})
             | line
+            | ({} if short.lifts is None else {"lift": short.lifts * self.signs << short.gain})
             | {f"bump{i}": row for i, row in enumerate(bumps)}
         )
 
@@ -140,5 +146,6 @@ class Requantizer:
         held = held.astype("int32") + (constants[0] if self.is_narrow else 0)
         if extra := int((short.gain - self.gain)[0]):
             held = held * (1 << extra) if extra > 0 else held >> -extra
-        scaled = short_rescale(b, held, constants[self.is_narrow :], short.nudge, short.floors)
+        flip = None if short.lifts is None else short.flip
+        scaled = short_rescale(b, held, constants[self.is_narrow :], short.nudge, short.floors, flip)
         return clamp(scaled, contract.low, contract.high)
