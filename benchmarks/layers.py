@@ -63,7 +63,7 @@ LAYERS = [
     ("Depthwise 21x1, one output", (21, 1, 64), depthwise(21, 1, padding="VALID")),
     ("Dense to 77", (999,), dense(77)),
     ("Dense to 7", (19,), dense(7)),
-    ("Add", (17, 17, 21), lambda m, x: m.add(x, m.input(x.shape, 0.021, 7), (0.047, -20))),
+    ("Add", (17, 17, 21), lambda m, x: m.add(x, m.input(x.shape, 0.0213742, 7), (0.0471385, -20))),
     ("Max pool 2x2", (26, 26, 12), pool("MAX", 2, 2)),
     ("Max pool 3x3, stride 2, padded", (25, 25, 22), pool("MAX", 3, 2, "SAME")),
     ("Average pool 7x7", (7, 7, 90), pool("AVERAGE", 7, 1)),

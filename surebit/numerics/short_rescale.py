@@ -94,7 +94,7 @@ class _Problem:
         gain, contract = np.maximum(short.gain, self.native_gain), self.stairs.contract
         lifts = 0 if short.lifts is None else short.lifts
         ends = self.room.low + short.offset, self.room.high + short.offset + lifts
-        fits = Bounds(*(end << gain for end in ends)).fits(32)
+        fits = Bounds(ints(ends[0] << gain), ints(ends[1] << gain)).fits(32)
         fits &= Bounds(short.addend, short.addend).fits(32) & (short.multiplier >= 0) & (short.multiplier < 2**31)
         points, expected, bumps = self.stairs.points, self.stairs.codes, short.bumps
         if bumps is not None:
