@@ -1,7 +1,7 @@
 """Moves weight scales by a few parts in 100,000, to where the compiler's shortest rescale is exact.
 
-ONNX rounds ties to even. A ratio near a simple fraction, such as 1/308, gives so many ties that no short sequence
-equals it, and one such channel would put its whole layer on a kernel that is several times slower.
+ONNX rounds ties to even, and each tie that a channel's sums can reach takes instructions to correct. A ratio such as
+0.001 gives so many that no short sequence equals it, which would make its whole layer several times slower.
 """
 
 from dataclasses import replace
@@ -34,7 +34,7 @@ def _easiest(scale: float, sums: Bounds, x: Quantization, y: Quantization) -> fl
     for tried in (scale * _FACTORS).astype(np.float32).tolist():
         rescale = CONTRACTS["onnx"].rescale(np.array([x.scale * tried]), np.array([y.scale]))
         if short := shorten(Staircase.of(Requantization(rescale, y.zero_point, *y.limits), sums), sums, 0):
-            if short.bumps is None:
-                return tried
-            corrections[tried] = len(short.bumps)
+            corrections[tried] = (0 if short.bumps is None else len(short.bumps)) + (short.lifts is not None)
+            if not corrections[tried]:
+                break
     return min(corrections, key=corrections.__getitem__)

@@ -73,12 +73,12 @@ def test_an_image_keeps_its_own_codes():
 
 def test_a_ratio_with_many_ties_is_moved_to_one_with_a_short_rescale():
     x, y, ones = Quantization(1, -128), Quantization(1, 0), np.ones((1, 1))
-    weights = QuantizedWeights(np.tile([127.0, -127.0], (1, 1, 8)), ones * float(np.float32(1 / 308)), 0 * ones, ones)
+    weights = QuantizedWeights(np.tile([127.0, -127.0], (1, 1, 8)), ones * float(np.float32(0.001)), 0 * ones, ones)
 
     def short(scales):
         contract = Requantization(CONTRACTS["onnx"].rescale(scales[0], ones[0]), 0, -128, 127)
         return shorten(Staircase.of(contract, sums := Bounds.uniform(-259_080, 259_080, 1)), sums, 0)
 
     eased = with_easy_ratios(weights, x, y, per_tensor=False).scales
-    assert short(weights.scales) is None and short(eased).bumps is None
+    assert short(weights.scales) is None and short(eased).bumps is short(eased).lifts is None
     assert eased == pytest.approx(weights.scales, rel=2e-4)
