@@ -24,6 +24,9 @@ def _own_helpers() -> dict[str, str]:
             helpers[name + suffix] = f"{kind} {name}{suffix}({kind} a, {kind} b) {{ return a {symbol} b ? a : b; }}"
     for bits in (32, 64):
         helpers[f"leading_zeros{bits}"] = f"""int32_t leading_zeros{bits}(int{bits}_t value) {{
+#if defined(__GNUC__) && defined(__ARM_FEATURE_CLZ)
+    return value ? __builtin_clz{"ll" * (bits == 64)}((uint{bits}_t)value) : {bits};
+#else
     uint{bits}_t rest = (uint{bits}_t)value;
     int zeros = {bits};
     for (int step = {bits // 2}; step; step /= 2) {{
@@ -32,6 +35,7 @@ def _own_helpers() -> dict[str, str]:
         zeros -= shift;
     }}
     return zeros - (int)rest;
+#endif
 }}"""
     # Words are put together lane by lane, so neither byte order nor aliasing rules come into it.
     for bits in (8, 16):

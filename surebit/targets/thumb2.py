@@ -21,6 +21,7 @@ BASE_FORMS: Forms = {
     "multiply_high": ("smull {A}, {B}, {0}, {1}", "add {B}, {b}, {a}, lsr #31", "add {d}, {b}, {2}"),
     "multiply_high_floor": ("smull {A}, {B}, {0}, {1}", "add {d}, {b}, {2}"),
     "divide": ("sdiv {d}, {0}, {1}",),
+    "prim.clz": ("clz {d}, {0}",),
     "and": ("and {d}, {0}, {1}",),
     "min": ("cmp {0}, {1}; ite lt; movlt {d}, {0}; movge {d}, {1}",),
     "max": ("cmp {0}, {1}; ite gt; movgt {d}, {0}; movle {d}, {1}",),

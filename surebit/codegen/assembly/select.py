@@ -38,7 +38,7 @@ def _constant_shift(value: tirx.Expr) -> tuple[str, tirx.Expr, int] | None:
     if isinstance(value, tirx.RShift) and isinstance(value.b, tirx.IntImm):
         return "shifted", value.a, value.b.value
     if isinstance(value, ir.Call) and (call := instruction_call(value))[0] == "wrapping_shift_left":
-        return "shifted_left", call[1][0], call[1][1].value
+        return ("shifted_left", call[1][0], call[1][1].value) if isinstance(call[1][1], tirx.IntImm) else None
     return None
 
 

@@ -64,8 +64,10 @@ def _max_bytes(a: Value, b: Value) -> Value:
     return Lanes(tuple(binary(tirx.Max, lane(a, i, 8).interval, lane(b, i, 8).interval, "int32") for i in range(4)))
 
 
-def _shift_left(value: Value, shift: Value) -> Linear:
-    return Linear.of(value).times(1 << shift.interval.low)
+def _shift_left(value: Value, shift: Value) -> Value:
+    if not shift.interval.within(Interval(0, 31)):
+        raise Unproven(f"a shift lies in {shift.interval}")
+    return Linear.of(value).times(1 << shift.interval.low) if _constant(shift) else Interval.of_type("int32")
 
 
 def _pick(lane: Value, *choices: Value) -> Interval:
