@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .audit.analysis import Analysis, analyze, witnesses
     from .audit.comparison import DiffReport, diff
     from .audit.device_vectors import Vectors, vectors
+    from .audit.lyapunov import LyapunovReport, lyapunov
     from .audit.verification import VerifyReport, verify
     from .boards.measure import BoardReport, run_on_board
     from .boards.template import write_template
@@ -35,6 +36,7 @@ __all__ = [
     "Evaluation",
     "InputFiles",
     "LiftQuantized",
+    "LyapunovReport",
     "Options",
     "Project",
     "QuantizeSettings",
@@ -52,6 +54,7 @@ __all__ = [
     "export",
     "from_tflite",
     "load",
+    "lyapunov",
     "quantize_model",
     "run_on_board",
     "vectors",
@@ -65,6 +68,7 @@ _HOMES = {
     ".audit.analysis": ("Analysis", "analyze", "witnesses"),
     ".audit.comparison": ("DiffReport", "diff"),
     ".audit.device_vectors": ("Vectors", "vectors"),
+    ".audit.lyapunov": ("LyapunovReport", "lyapunov"),
     ".audit.verification": ("VerifyReport", "verify"),
     ".boards.measure": ("BoardReport", "run_on_board"),
     ".boards.template": ("write_template",),

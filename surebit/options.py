@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .errors import SurebitError
 
@@ -34,6 +34,14 @@ class Options:
     check_bounds: bool = False
     weights_section: str | None = None
     arena_section: str | None = None
+    lyapunov: bool = False
+    # Names of tensors, or numbers of layers. With none, each residual addition is projected.
+    lyapunov_tensors: Sequence[str] = ()
+    # One for all projections, or one for each. `surebit.lyapunov` finds them from data.
+    v_max: Sequence[float] = ()
+    monotone: bool = False
+    whole_state: bool = False
+    counters: bool = False
 
     def __post_init__(self) -> None:
         if self.rounding not in (None, *ROUNDINGS):
@@ -52,6 +60,18 @@ class Options:
         for section in (self.weights_section, self.arena_section):
             if section is not None and not re.fullmatch(r"[A-Za-z0-9_.]+", section):
                 raise SurebitError(f"the section name {section!r} may hold only letters, digits, dots and underscores")
+        if isinstance(self.lyapunov_tensors, str) or not isinstance(self.v_max, Sequence):
+            raise SurebitError("lyapunov_tensors and v_max each take a list")
+        if not self.lyapunov and (self.lyapunov_tensors or self.v_max or self.monotone or self.whole_state):
+            raise SurebitError("--lyapunov-tensor, --v-max, --monotone and --whole-state need --lyapunov")
+        if not all(0 < cap < math.inf for cap in self.v_max):
+            raise SurebitError("V_max must be positive and finite")
+
+    def without_additions(self) -> "Options":
+        """With no projections and no counters."""
+        return replace(
+            self, lyapunov=False, lyapunov_tensors=(), v_max=(), monotone=False, whole_state=False, counters=False
+        )
 
 
 DEFAULTS = Options()

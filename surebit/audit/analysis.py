@@ -20,6 +20,7 @@ from ..ops.operator import Summing, channels_of, dtype_of, shape_of
 from ..ops.ranges import Ranges
 from ..output_folder import write_files
 from ..proof.error_bound import error_bound
+from ..proof.fixed_writes import FixedWrite, fixed_writes
 from ..proof.held_sums import HeldSums
 from ..proof.int32_engine import Wrap, int32_wraps
 from ..proof.witnesses import weighted_layers
@@ -63,6 +64,7 @@ class LayerAnalysis:
     """One operator of the source model. The figures cover all channels; they are None if it forms no sum.
 
     An operator that is made of several layers, such as an LSTM, lists the channels of each in turn.
+    `bits_without_ball` is what intervals alone ask for, where an energy ball proves that fewer will do.
     """
 
     index: int
@@ -74,6 +76,7 @@ class LayerAnalysis:
     real_error_bound: float | None = None
     int32_wraps: tuple[Wrap, ...] = ()
     channels: tuple[ChannelAnalysis, ...] = ()
+    bits_without_ball: int | None = None
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,7 @@ class Analysis:
     target: str
     layers: list[LayerAnalysis]
     weak_channels: list[WeakChannels]
+    writes: list[FixedWrite]
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +95,7 @@ class _Part:
     wraps: list[Wrap]
     scale: float
     sums_many: bool
+    bits_by_intervals: int
 
 
 def analyze(model: CompiledModel) -> Analysis:
@@ -100,7 +105,7 @@ def analyze(model: CompiledModel) -> Analysis:
     for index, part in _parts(main, held):
         parts[index].append(part)
     rows = [_merged(index, str(kind), parts[index]) for index, kind in enumerate(main.attrs[SOURCE_OPERATORS])]
-    return Analysis(model.target, rows, weak_channels(main))
+    return Analysis(model.target, rows, weak_channels(main), list(fixed_writes(main)))
 
 
 def witnesses(model: CompiledModel, path: FilePath | None = None) -> dict[str, NDArray]:
@@ -192,7 +197,10 @@ def _analyzed(view: LayerView, total: Bounds, layers: Layers, ranges: Ranges, he
         accumulator = _accumulator(ends, by_types, width or None, width - bits_needed(*ends) if width else None)
         channels.append(ChannelAnalysis(accumulator, bool(below[c]), bool(above[c]), errors[c]))
     wraps = int32_wraps(head.operator, ranges.operands(head), total, contract)
-    return _Part(channels, wraps, view.last.notes.get("scale", 1.0), isinstance(head.operator, Summing))
+    operands = ranges.operands(head)
+    loose = head.operator.accumulator(*(replace(x, ball=None) for x in operands)) if operands[0].ball else total
+    scale, sums_many = view.last.notes.get("scale", 1.0), isinstance(head.operator, Summing)
+    return _Part(channels, wraps, scale, sums_many, bits_needed(*(loose or total).extremes))
 
 
 def _merged(index: int, kind: str, parts: list[_Part]) -> LayerAnalysis:
@@ -214,4 +222,6 @@ def _merged(index: int, kind: str, parts: list[_Part]) -> LayerAnalysis:
     )
     below, above = any(c.saturates_low for c in channels), any(c.saturates_high for c in channels)
     error, real_error = max(errors, default=(None, None))
-    return LayerAnalysis(index, kind, accumulator, below, above, error, real_error, tuple(wraps), tuple(channels))
+    loose = max(part.bits_by_intervals for part in parts)
+    rest = tuple(wraps), tuple(channels), loose if loose > accumulator.bits_needed else None
+    return LayerAnalysis(index, kind, accumulator, below, above, error, real_error, *rest)

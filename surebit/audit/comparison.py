@@ -136,7 +136,7 @@ def diff(
     kinds = [str(kind) for kind in mains[0].attrs[SOURCE_OPERATORS]]
     layers = [Differences(index, kind) for index, kind in enumerate(kinds)]
     outputs = [Differences(index, port.name) for index, port in enumerate(results)]
-    first, flips = None, list[Flip]()
+    first, flipped = None, list[Flip]()
     with closing(_runs(a, model, mains[0], named)) as left, closing(_runs(b, model, mains[1], named)) as right:
         for done, ((name, _), x, y) in enumerate(zip(named, left, right, strict=True)):
             progress("Comparing", done, len(named))
@@ -145,10 +145,10 @@ def diff(
                     first = _first_difference(layers[index], name, x, y)
             for sizes, port, *values in zip(outputs, results, x.outputs, y.outputs, strict=True):
                 if sizes.add(*values):
-                    flips += _flips(name, sizes.index, port, values, threshold)
+                    flipped += flips(name, sizes.index, port, values, threshold)
     layers = [layer for layer in layers if layer.samples]
     same = not layers and not any(output.samples for output in outputs)
-    return DiffReport(a, b, len(named), same, first, layers, outputs, flips)
+    return DiffReport(a, b, len(named), same, first, layers, outputs, flipped)
 
 
 def _runs(
@@ -189,7 +189,7 @@ def _first_difference(layer: Differences, sample: str, x: _Run, y: _Run) -> Firs
     return FirstDifference(layer.index, layer.name, sample, element, a.item(at), b.item(at), accumulator, exact)
 
 
-def _flips(sample: str, output: int, port: Port, values: list[NDArray], threshold: float | None) -> Iterator[Flip]:
+def flips(sample: str, output: int, port: Port, values: list[NDArray], threshold: float | None) -> Iterator[Flip]:
     shape = port.shape or (1,)
     a, b = (x.reshape(shape).astype(np.float64) for x in values)
     if values[0].dtype.kind != "f":

@@ -12,6 +12,7 @@ from ..frontends import load
 from ..frontends.model_file import read_model_file
 from ..ops.interface import SOURCE_DIGEST
 from ..options import Options
+from ..passes import additions_pipeline
 from ..proof.certificate import FORMAT_VERSION, SUFFIX, Certificate, digest, seal_of
 from ..proof.checker import check_claims
 from .certified_files import Certified, certified_files
@@ -66,9 +67,8 @@ def _failures(files: Certified, certificate: Certificate, model: FilePath | IRMo
         options = Options(**certificate["options"])
         module = load(model, options)
         failures = _changed_files(files, certificate["files_sha256"])
-        failures += check_claims(
-            module["main"], options.rounding, certificate["enforced_ranges"], certificate["claims"]
-        )
+        main = additions_pipeline(options)(module)["main"]
+        failures += check_claims(main, options.rounding, certificate["enforced_ranges"], certificate["claims"])
         return failures or _differences(certificate, module, options)
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         return [f"a field is missing or malformed: {error!r}"]

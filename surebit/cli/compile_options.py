@@ -3,13 +3,19 @@
 import functools
 import inspect
 import re
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+import surebit
+
 from ..errors import SurebitError
 from ..options import DEFAULTS, GOALS, ROUNDINGS, Options
+from .shared import working
 
 
 def _input_range(text: str) -> tuple[float, float]:
@@ -34,6 +40,10 @@ def _size(text: str) -> int:
 
 def _flag(kind: Any, help: str, names: Sequence[str] = (), **settings: Any) -> Any:
     return Annotated[kind, typer.Option(*names, help=help, **settings)]
+
+
+def _switch(name: str, help: str) -> Any:
+    return _flag(bool, help, [name])
 
 
 _FLAGS = {
@@ -63,11 +73,45 @@ _FLAGS = {
     "check_bounds": _flag(bool, "Slow C that traps if any integer leaves its proven bounds.", names=["--check-bounds"]),
     "weights_section": _flag(str | None, "The linker section for the constants.", metavar="NAME"),
     "arena_section": _flag(str | None, "The linker section for the arena.", metavar="NAME"),
+    "lyapunov": _switch("--lyapunov", "Project the residual stream onto a ball. This changes the model's answers."),
+    "lyapunov_tensors": _flag(
+        list[str],
+        "Project this tensor, or layer number, and not each residual addition. Give it once for each.",
+        names=["--lyapunov-tensor"],
+        metavar="NAME",
+        show_default=False,
+    ),
+    "v_max": _flag(
+        list[float],
+        "The most mean square that a state may have. Give it once, or once for each.",
+        metavar="V",
+        show_default=False,
+    ),
+    "monotone": _switch("--monotone", "Also hold each state to the energy of the one before."),
+    "whole_state": _switch("--whole-state", "Project each state as a whole, and not token by token."),
+    "counters": _switch("--counters", "Add an output with the overflows and energy of each write and projection."),
 }
+_CALIBRATION = _flag(Path | None, "Typical inputs, which give V_max and show what --lyapunov changes.", metavar="PATH")
+
+
+def _calibrated(options: Options, calibration: Path | None, arguments: dict[str, Any]) -> Options:
+    """Shows what the projections do, beside the command's own result."""
+    from .proof_summaries import show_lyapunov
+
+    model, *others = arguments.get("models") or [arguments["model"]]
+    if others:
+        raise typer.BadParameter("--lyapunov takes one model at a time")
+    with working() as progress:
+        inputs = calibration and surebit.InputFiles(calibration, arguments.get("input_values"))
+        report = surebit.lyapunov(model, inputs, options, progress=progress)
+    with redirect_stdout(sys.stderr if arguments.get("as_json") else sys.stdout):
+        show_lyapunov(report)
+    return report.options
 
 
 def with_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Replaces the command's parameter `options` by a flag for each of its fields."""
+    """Replaces the command's parameter `options` by a flag for each of its fields, and adds `--calibration`."""
+    takes_calibration = "calibration" in inspect.signature(command).parameters
 
     @functools.wraps(command)
     def parsed(**arguments: Any) -> None:
@@ -76,12 +120,15 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
             options = Options(**{name: value for name, value in given.items() if value is not None})
         except SurebitError as error:
             raise typer.BadParameter(str(error)) from None
-        command(options=options, **arguments)
+        calibration = arguments["calibration"] if takes_calibration else arguments.pop("calibration")
+        if calibration and not (options.lyapunov or takes_calibration):
+            raise typer.BadParameter("--calibration needs --lyapunov")
+        command(options=_calibrated(options, calibration, arguments) if options.lyapunov else options, **arguments)
 
     own = [parameter for parameter in inspect.signature(command).parameters.values() if parameter.name != "options"]
     flags = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=getattr(DEFAULTS, name), annotation=annotation)
-        for name, annotation in _FLAGS.items()
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=vars(DEFAULTS).get(name), annotation=annotation)
+        for name, annotation in (_FLAGS if takes_calibration else _FLAGS | {"calibration": _CALIBRATION}).items()
     ]
     vars(parsed)["__signature__"] = inspect.Signature([*own, *flags])
     parsed.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *flags)}

@@ -1,11 +1,15 @@
 """The results of analyze, verify and diff as text for people."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+from rich.table import Table
 
 from ..audit.analysis import Analysis, ChannelAnalysis, LayerAnalysis
 from ..audit.comparison import Differences, DiffReport
+from ..audit.lyapunov import LyapunovReport
 from ..audit.verification import VerifyReport
+from ..proof.fixed_writes import FixedWrite
 from .text import show, table
 
 _FLIPS_SHOWN = 20
@@ -26,6 +30,35 @@ def _figures(of: LayerAnalysis | ChannelAnalysis) -> list[str]:
     ]
 
 
+def _writes_table(writes: Sequence[FixedWrite]) -> Iterator[Table | str]:
+    def row(write: FixedWrite) -> list[str]:
+        left = [str(write.layer), write.kind, write.format, "wrapping" if write.wraps else "saturating"]
+        return [*left, f"[{write.min:.4g}, {write.max:.4g}]", "can" if write.can_overflow else "never"]
+
+    if writes:
+        yield from ("", table(["Layer", "Operator", "Format", "Write"], ["Value", "Overflows"], map(row, writes)), "")
+
+
+def write_lines(writes: Sequence[FixedWrite]) -> Iterator[str]:
+    for wraps, kind, verb in ((True, "wrapping", "wrap"), (False, "saturating", "saturate")):
+        if own := [write for write in writes if write.wraps == wraps]:
+            at_risk = [str(write.layer) for write in own if write.can_overflow]
+            some = f"{len(at_risk)} can {verb}, in layer{'s' * (len(at_risk) > 1)} {', '.join(dict.fromkeys(at_risk))}"
+            yield f"Of {len(own)} {kind} writes, {some if at_risk else f'none can {verb}'}."
+
+
+def show_lyapunov(report: LyapunovReport) -> None:
+    rows = (
+        [str(x.layer), f"{x.v_max:.6g}", f"{x.length:,}", f"{x.scaled:,} of {x.runs:,}", f"{x.scaled / x.runs:.2%}"]
+        for x in report.projections
+    )
+    samples = f"{report.samples:,} {'random samples (--calibration takes yours)' if report.is_random else 'samples'}"
+    show(
+        table(["Projection after layer"], ["V_max", "Elements at once", "Acts on", "Share"], rows),
+        f"On {samples}, it changes {report.changed_outputs:,} answers and {report.changed_decisions:,} decisions.\n",
+    )
+
+
 def show_analysis(report: Analysis, channels: bool, witnesses: Path | None) -> None:
     def rows() -> Iterator[list[str]]:
         for layer in report.layers:
@@ -42,6 +75,14 @@ def show_analysis(report: Analysis, channels: bool, witnesses: Path | None) -> N
     show(
         table(["Layer", "Operator"], titles, rows()),
         "",
+        *(
+            f"The energy ball narrows the sums of layer {layer.index} from {layer.bits_without_ball} bits to "
+            f"{layer.accumulator.bits_needed}."
+            for layer in report.layers
+            if layer.accumulator and layer.bits_without_ball
+        ),
+        *_writes_table(report.writes),
+        *write_lines(report.writes),
         "An int32 engine, such as TFLite Micro, could wrap where this C does not:"
         if wraps
         else "No sum can wrap in an int32 engine either.",

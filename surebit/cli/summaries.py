@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..boards.measure import BoardReport, Spread
-from ..codegen.c_files import CModel
 from ..codegen.program import LayerInfo
+from ..compiler import CompiledModel
 from ..formats.archive import c_prefix
 from ..numerics.bounds import bits_needed
+from ..proof.fixed_writes import fixed_writes
 from ..run.bench import BenchReport, LayerCost
 from ..run.check import CheckReport
+from .proof_summaries import write_lines
 from .text import show, table
 
 _WITNESSES = "inputs that reach bounds, ties and saturation edges"
@@ -31,7 +33,7 @@ def _compiled_row(layer: LayerInfo) -> list[str]:
     ]
 
 
-def show_compiled(models: Sequence[CModel], format: str, output: Path) -> None:
+def show_compiled(models: Sequence[CompiledModel], format: str, output: Path) -> None:
     for number, model in enumerate(models):
         if len(models) > 1:
             show("\n" * bool(number) + f"Model {model.name}")
@@ -43,7 +45,7 @@ def show_compiled(models: Sequence[CModel], format: str, output: Path) -> None:
         show(f"Wrote {files} to {output}" + ("" if format == "c" else f", with the files for {format}"))
 
 
-def _show_model(model: CModel) -> None:
+def _show_model(model: CompiledModel) -> None:
     assembly = f" and at most {model.assembly_bytes:,} of assembly" if model.assembly_bytes else ""
     show(
         table(
@@ -51,6 +53,7 @@ def _show_model(model: CModel) -> None:
         ),
         f"\nFlash: {model.constant_bytes:,} bytes of constants{assembly}, plus the C (`surebit bench` measures it all)",
         f"RAM:   {model.arena_bytes:,} bytes of arena, plus the stack",
+        *write_lines(list(fixed_writes(model.source["main"]))),
     )
 
 

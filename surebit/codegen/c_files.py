@@ -11,7 +11,7 @@ from tvm import IRModule
 
 from ..errors import SurebitError
 from ..numerics.bounds import bits_needed
-from ..ops.interface import Port, initial_state, ports
+from ..ops.interface import COUNTED, Port, initial_state, ports
 from ..options import DEFAULTS, Options
 from ..output_folder import BANNER
 from ..targets import get_target
@@ -133,6 +133,7 @@ def emit_c(module: IRModule, name: str, options: Options = DEFAULTS) -> CModel:
         "helpers": helper_definitions(functions.helpers, prefix),
         "layers": layers,
         "state": state,
+        "counted": main.attrs.get(COUNTED, ()),
         "math": [helper for helper in functions.helpers if helper in ("expf", "logf")],
         "views": {dtype: view for dtype, view in ARENA_VIEWS.items() if dtype in {*arena_types, *_ALWAYS_VIEWED}},
         "needs_barriers": len(arena_types - {"int8", "uint8"}) > 1,

@@ -36,6 +36,9 @@ class FormulaReader:
         bounds = self._ranges[base].bounds.extremes
         return Source(base, layout, dtype_of(base), math.prod(shape_of(base)), bounds, constant_of(base))
 
+    def _fits(self, tensor: relax.Expr, bits: int) -> bool:
+        return bool(self._ranges[tensor].bounds.fits(bits).all())
+
     def term(self, node: Node) -> Term:
         assert isinstance(node.operator, ops.Elementwise)
         if isinstance(node.operator, ops.Lookup):
@@ -59,6 +62,8 @@ class FormulaReader:
                 low, high = self._ranges[tensor].bounds.extremes
                 if low == high:
                     self._read[tensor] = low
+                elif isinstance(wrap := node.operator, ops.Wrap) and self._fits(node.args[0], wrap.bits):
+                    self._read[tensor] = self.formula(node.args[0])
                 elif self._head and not isinstance(node.operator, ops.Elementwise):
                     self._read[tensor] = self._head(node)
                 else:

@@ -25,6 +25,7 @@ from .kernels.floats import dequantize_kernel, float_softmax_kernel, quantize_ke
 from .kernels.formula import Head, viewed
 from .kernels.kernel import Kernel, Tuning
 from .kernels.pool import PoolLayer, pool_kernel
+from .kernels.projection import projection_kernel
 from .kernels.reduce import Reduced, reduce_kernel
 from .kernels.scan import Body, Call, scan_kernel
 from .kernels.softmax import softmax_kernel
@@ -97,6 +98,10 @@ class LayerLowering:
                 return Lowered(layer, softmax_kernel(rows[0], rows[1], step), last.args)
             case _, ops.FloatSoftmax() as softmax:
                 return Lowered(layer, float_softmax_kernel(rows[0], rows[1], softmax), last.args)
+            case _, ops.Project() as project:
+                bounds = [x.bounds.extremes for x in self.ranges.operands(last)]
+                kernel = projection_kernel(project.projection, math.prod(shape), bounds, self._tuning)
+                return Lowered(layer, kernel, last.args)
             case _, ops.Assemble() as assemble:
                 return self._assemble(layer, assemble)
         return Lowered(layer, *self._strided(last))

@@ -14,7 +14,8 @@ from .tir import buffer_bytes, scratch_of
 
 # Attributes: of a kernel, what `LayerInfo` holds and its `Kernel.leads`; of `main`, the target's name and the arena.
 LAYER, LEADS, TARGET, ARENA = "surebit.layer", "surebit.leads", "surebit.target", "surebit.arena"
-# Of a kernel: the least and the greatest value of each of the layer's inputs.
+# Of a kernel: the least and the greatest value of each of the layer's inputs, then the length and the energy
+# of its ball about 0 if it has one.
 INPUT_RANGES = "surebit.input_ranges"
 # Of a kernel: pairs of an input's number and the byte of the output at which that input has to lie.
 HOMES = "surebit.homes"

@@ -62,7 +62,7 @@ class FunctionBuilder:
     def begin_layer(self, index: int, kind: str) -> None:
         self._index, self._kind, self._fresh = index, kind, []
 
-    def end_layer(self, results: Sequence[relax.Expr], scales: Sequence[float]) -> list[relax.Expr]:
+    def end_layer(self, results: Sequence[relax.Expr], codes: Sequence[Quantization]) -> list[relax.Expr]:
         """Notes the layer on its calls. Gives back its results, as constants if its operands were."""
         fresh = {var: self._nodes[var] for var in self._fresh}
         operands = {arg for node in fresh.values() for arg in node.args if isinstance(arg, relax.Var)}
@@ -70,15 +70,13 @@ class FunctionBuilder:
             values: dict[relax.Var, NDArray] = {}
             evaluator(fresh.values())(values)
             results = [constant(values[result]) if result in values else result for result in results]
-        shown = {
-            self._through(result, ops.Reshape): (result, scale) for result, scale in zip(results, scales, strict=True)
-        }
+        shown = {self._through(result, ops.Reshape): (result, own) for result, own in zip(results, codes, strict=False)}
         self._parts[self._index] = max(self._parts[self._index], 1)
         for var, node in fresh.items():
             if node.operator and node.operator.ends_layer:
-                result, scale = shown.get(var, (var, scales[0] if scales else 1.0))
+                result, own = shown.get(var, (var, codes[0] if codes else Quantization(1.0, 0)))
                 is_first = bool(results) and result.same_as(results[0])
-                notes = {"layer": self._index, "kind": self._kind, "scale": scale}
+                notes = {"layer": self._index, "kind": self._kind, "scale": own.scale, "real_zero": own.zero_point}
                 same_channels = shape_of(result)[-1:] == shape_of(var)[-1:]
                 notes |= {"output_shape": shape_of(result if same_channels else var)}
                 if not is_first:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from onnx import external_data_helper, helper, numpy_helper
 
 from ..errors import SurebitError
+from ..numerics.fixed_layers import DOMAIN, DOMAIN_VERSION
 from ..ops.operator import Shape
 from .function_builder import MAX_ELEMENTS
 from .lifting.graph import Graph, GraphInput, GraphNode, fixed_shapes
@@ -67,6 +68,11 @@ def read_graph(data: bytes, input_shapes: Sequence[Shape] = ()) -> Graph:
         raise SurebitError(
             f"its opset is {opset}, which has no quantization; export it with {FIRST_OPSET} or later, and quantize it"
         )
+    for entry in model.opset_import:
+        if entry.domain == DOMAIN and entry.version != DOMAIN_VERSION:
+            raise SurebitError(
+                f"it uses version {entry.version} of the domain {DOMAIN}; this surebit reads {DOMAIN_VERSION}"
+            )
     try:
         constants = {_text(tensor.name): _array(tensor) for tensor in model.graph.initializer}
         nodes = [_node(node) for node in model.graph.node]

@@ -9,7 +9,7 @@ from tvm import relax
 from ..errors import SurebitError
 from ..numerics.contracts import TFLITE_MICRO
 from ..ops.graph import constant
-from ..ops.interface import SOURCE_OPERATORS, Port
+from ..ops.interface import SOURCE_OPERATORS, TENSOR_LAYERS, Port
 from ..ops.operator import Shape, dtype_of, shape_of
 from ..options import DEFAULTS, Options
 from . import tflite_binary, tflite_movement, tflite_reductions, tflite_state, tflite_unary, tflite_weighted
@@ -48,7 +48,10 @@ def import_tflite(data: bytes, options: Options = DEFAULTS) -> relax.Function:
     _import_layers(model.operators, graph)
     inputs, outputs = ([_port(tensor) for tensor in side] for side in (model.inputs, model.outputs))
     function = graph.b.finish(inputs, [_result(graph, tensor) for tensor in model.outputs], outputs)
-    return function.with_attr(SOURCE_OPERATORS, [operator.kind for operator in model.operators])
+    layers = {tensor.name: (i, 0) for i, operator in enumerate(model.operators) for tensor in operator.outputs[:1]}
+    return function.with_attr(
+        {SOURCE_OPERATORS: [operator.kind for operator in model.operators], TENSOR_LAYERS: layers}
+    )
 
 
 @converts(
@@ -117,13 +120,13 @@ def _import_layer(layer: Layer) -> None:
         if tensor in graph.computed:
             raise SurebitError(f"it writes {tensor}, which already has a value")
     rule.check(layer)
-    scales = [1.0 if tensor.dtype == "float32" else quantization_of(tensor).scale for tensor in outputs]
+    codes = [_port(tensor).quantization for tensor in outputs]
     graph.b.begin_layer(layer.index, layer.operator.kind)
     converted = rule.convert(layer)
     results = converted if isinstance(converted, list) else [converted]
     if len(results) != len(outputs):
         raise SurebitError(f"it has {len(outputs)} outputs instead of {len(results)}")
-    for tensor, result in zip(outputs, graph.b.end_layer(results, scales), strict=True):
+    for tensor, result in zip(outputs, graph.b.end_layer(results, codes), strict=True):
         shape, is_stretched = shape_of(result), graph.is_resized
         differs = len(shape) != len(tensor.shape) if is_stretched else shape != tensor.shape
         if differs or dtype_of(result) != tensor.dtype:

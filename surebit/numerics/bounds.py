@@ -46,6 +46,10 @@ class Bounds:
     def including(self, value: int) -> "Bounds":
         return Bounds(np.minimum(self.low, value), np.maximum(self.high, value))
 
+    def within(self, size: Ints) -> "Bounds":
+        """Given that the values are also known to lie from `-size` to `size`."""
+        return Bounds(np.maximum(self.low, -size), np.minimum(self.high, size))
+
     @property
     def is_constant(self) -> Mask:
         return self.low == self.high

@@ -112,13 +112,13 @@ class Exact(Contract):
     def rescale(self, numerator: Reals, denominator: Reals) -> Rescale:
         ratios, limits = self._ratios_and_limits(numerator, denominator)
         # Every rule looks only at where twice the product lies among the integers.
-        simpler = [_same_floors(2 * ratio, limit) / 2 for ratio, limit in zip(ratios, limits, strict=True)]
+        simpler = [same_floors(2 * ratio, limit) / 2 for ratio, limit in zip(ratios, limits, strict=True)]
         tops, bottoms = ints([ratio.as_integer_ratio() for ratio in simpler]).T
         steps = Step("limit", (ints(limits),)), Step("multiply", (tops,)), Step("divide_round", (bottoms,), self.rule)
         return Rescale(steps)
 
 
-def _same_floors(ratio: Fraction, limit: int) -> Fraction:
+def same_floors(ratio: Fraction, limit: int) -> Fraction:
     """A fraction of denominator at most `2 * limit` that none of denominator up to `limit` parts from `ratio`."""
     if ratio.denominator <= limit:
         return ratio

@@ -25,12 +25,14 @@ from .matmul import MatMul
 from .movement import Assemble, Movement, Pad, Reshape, Slice, Take, Transpose, View
 from .operator import Operand, Operator
 from .pool import AveragePool2D, MaxPool2D, Pool2D
+from .projection import Project
 from .quotient import Quotient
 from .reduction import ArgExtreme, Extreme, Reduction, Sum
 from .rescale import Rescale
 from .rounding_steps import DivideRound, Limit, Multiply, MultiplyRound, RoundingStep, RoundSignificand, ShiftRound
 from .scan import Scan
 from .softmax import Softmax
+from .writes import Wrap, Write
 
 __all__ = [
     "Add",
@@ -61,6 +63,7 @@ __all__ = [
     "Pad",
     "Pool2D",
     "Product",
+    "Project",
     "Quantize",
     "Quotient",
     "Reduction",
@@ -80,6 +83,8 @@ __all__ = [
     "Transpose",
     "View",
     "Widen",
+    "Wrap",
+    "Write",
 ]
 
 # Without this, an error that is raised inside a pass comes out of TVM as a RuntimeError.

@@ -1,11 +1,13 @@
 """Convolution. Dense and depthwise layers are special cases of it."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 from tvm import relax, te, tirx
 
+from ..numerics.ball import Ball
 from ..numerics.bounds import Bounds, Ints, ints
 from .operator import Operand, Shape, Summing, shape_of
 from .windowed import Window
@@ -68,8 +70,12 @@ class Conv2D(Summing, name="conv2d"):
             by_rows = running[:, bottom] - running[:, top]
             return (by_rows[:, :, right] - by_rows[:, :, left]).reshape(len(by_tap), -1)
 
-        taps = self._tap_extremes(x.bounds, ints(weights.values))
-        return Bounds(bias.values + over_windows(taps.low).min(1), bias.values + over_windows(taps.high).max(1))
+        ball = x.ball if x.ball and x.ball.zero_point == self.zero_point else None
+        taps = self._tap_extremes(x.bounds, ints(weights.values), ball)
+        total = Bounds(over_windows(taps.low).min(1), over_windows(taps.high).max(1))
+        if ball and ball.length % math.prod(x.shape[1:]) == 0:
+            total = total.within(ball.reach(ints(weights.values).reshape(weights.shape[0], -1)))
+        return Bounds(bias.values + total.low, bias.values + total.high)
 
     def accumulator(self, *args: Operand) -> Bounds:
         return self.bounds(*args)
@@ -79,21 +85,43 @@ class Conv2D(Summing, name="conv2d"):
 
         With the zero point folded into the bias, the rest of the inputs are at 0 instead.
         """
+        return self.sums_within_ball(*args) or self._partial_sums(args[0].bounds, None, args[1], args[2])
+
+    def sums_within_ball(self, *args: Operand) -> Bounds | None:
+        """`partial_sums`, if they fit 32 bits only by the input's ball and a kernel can use that.
+
+        It has to read the ball's own memory, as that of a dense layer on pairs of raw 16-bit codes does.
+        """
         x, weights, bias = args
-        taps = self._tap_extremes(x.bounds.including(0).including(self.zero_point), ints(weights.values))
+        is_dense = weights.shape[1:] == (1, 1, x.shape[3]) and self == Conv2D(self.bits, 0) and x.shape[3] % 2 == 0
+        if not (x.ball and not x.ball.zero_point and is_dense) or x.bounds.fits(8).all():
+            return None
+        codes = Bounds.uniform(*x.bounds.extremes, x.shape[3])
+        tight, loose = (self._partial_sums(codes, ball, weights, bias) for ball in (x.ball, None))
+        unbiased = Bounds(tight.low - bias.values, tight.high - bias.values)
+        return tight if (tight.fits(32) & unbiased.fits(32)).all() and not loose.fits(32).all() else None
+
+    def _partial_sums(self, inputs: Bounds, ball: Ball | None, weights: Operand, bias: Operand) -> Bounds:
+        taps = self._tap_extremes(inputs.including(0).including(self.zero_point), ints(weights.values), ball)
         return Bounds(bias.values + taps.low.sum((1, 2)), bias.values + taps.high.sum((1, 2)))
 
-    def _tap_extremes(self, inputs: Bounds, weights: Ints) -> Bounds:
-        """The least and most that each tap adds to each output channel, as arrays of shape OHW."""
+    def _tap_extremes(self, inputs: Bounds, weights: Ints, ball: Ball | None = None) -> Bounds:
+        """The least and most that each tap adds to each output channel, as arrays of shape OHW.
+
+        With a ball, a tap is cut into pieces that each lie within one of its runs, and each takes the tighter bound.
+        """
         depth = weights.shape[3]
-        grouped = weights.reshape(len(inputs.low) // depth, -1, *weights.shape[1:])
+        piece = math.gcd(ball.length, depth) if ball else depth
+        grouped = weights.reshape(len(inputs.low) // depth, -1, *weights.shape[1:3], depth // piece, piece)
         positive, negative = np.maximum(grouped, 0), np.minimum(grouped, 0)
 
         def weighted(part: Ints, codes: Ints) -> Ints:
-            centred = codes.reshape(-1, depth) - self.zero_point
-            return np.einsum("gohwi,gi->gohw", part, centred).reshape(weights.shape[:3])
+            centred = codes.reshape(len(grouped), -1, piece) - self.zero_point
+            return np.einsum("gohwpi,gpi->gohwp", part, centred)
 
-        return Bounds(
+        pieces = Bounds(
             weighted(positive, inputs.low) + weighted(negative, inputs.high),
             weighted(positive, inputs.high) + weighted(negative, inputs.low),
         )
+        pieces = pieces.within(ball.reach(grouped)) if ball else pieces
+        return Bounds(*(end.sum(-1).reshape(weights.shape[:3]) for end in (pieces.low, pieces.high)))

@@ -66,9 +66,9 @@ Rewrite = Callable[[Node, Operator, list[relax.Expr]], relax.Expr | None]
 
 @relax.expr_functor.mutator
 class _Rewriter(relax.PyExprMutator):
-    def __init__(self, rule: Rewrite) -> None:
+    def __init__(self, rule: Rewrite, renamed: dict[relax.Expr, relax.Expr]) -> None:
         super().__init__()
-        self.rule = rule
+        self.rule, self.renamed = rule, renamed
 
     def visit_var_binding_(self, binding: relax.VarBinding) -> None:
         node = Node.of(binding.var, binding.value)
@@ -80,9 +80,15 @@ class _Rewriter(relax.PyExprMutator):
             value = node.operator(*args, **node.notes) if replacement is None else replacement
         leaves_dataflow = self.builder_.current_block_is_dataflow() and not isinstance(node.var, relax.DataflowVar)
         emit = self.builder_.emit_output if leaves_dataflow else self.builder_.emit
-        self.set_var_remap(binding.var, emit(value, binding.var.name))
+        self.renamed[binding.var] = emit(value, binding.var.name)
+        self.set_var_remap(binding.var, self.renamed[binding.var])
 
 
-def rewrite(function: relax.Function, rule: Rewrite) -> relax.Function:
-    """Offers each surebit call to `rule`, with its rewritten operands. The rule returns None to keep the call."""
-    return _Rewriter(rule).visit_expr(function)
+def rewrite(
+    function: relax.Function, rule: Rewrite, renamed: dict[relax.Expr, relax.Expr] | None = None
+) -> relax.Function:
+    """Offers each surebit call to `rule`, with its rewritten operands. The rule returns None to keep the call.
+
+    `renamed` gets the new variable of each binding as the rewriting goes.
+    """
+    return _Rewriter(rule, {} if renamed is None else renamed).visit_expr(function)

@@ -16,6 +16,10 @@ from .operator import Shape, plain
 Side = Literal["inputs", "outputs"]
 # The SHA-256 of the file that the function came from, and the kind of each of that file's operators.
 SOURCE_DIGEST, SOURCE_OPERATORS = "surebit.source_digest", "surebit.source_operators"
+# For the name of each tensor in that file, the `layer` and `part` notes of the layer that computes it.
+TENSOR_LAYERS = "surebit.tensor_layers"
+# For each row of the output `counters`: the layer, its kind, its number of elements and its scale.
+COUNTED = "surebit.counted"
 # The first value of each tensor that a run leaves for the next. Such tensors follow the inputs among the function's
 # parameters, and their next values follow the outputs among its results.
 STATE = "surebit.state"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from tvm import relax
 
@@ -12,7 +13,7 @@ from .conv import Conv2D
 from .elementwise import Clamp
 from .graph import Node, nodes
 from .movement import Movement, Reshape, View
-from .operator import shape_of
+from .operator import Shape, shape_of
 from .rescale import Rescale
 from .rounding_steps import RoundingStep
 
@@ -82,3 +83,19 @@ class Layers:
     def strided(self, tensor: relax.Expr) -> tuple[relax.Expr, Layout]:
         """The earliest tensor that this one is a view of, or itself; and where its elements lie in that."""
         return self._strided.get(tensor) or (tensor, Layout.dense(shape_of(tensor)))
+
+
+class NewParts:
+    """Notes for layers that a pass adds. Each is a further part of the source's operator that it follows."""
+
+    def __init__(self, function: relax.Function) -> None:
+        self._last: dict[int, int] = {}
+        for notes in (node.notes for node in nodes(function) if "layer" in node.notes):
+            self._last[notes["layer"]] = max(notes.get("part", 0), self._last.get(notes["layer"], 0))
+
+    def after(self, node: Node, kind: str = "", shape: Shape = ()) -> dict[str, Any]:
+        """What is not given is as that layer has it."""
+        notes = node.notes
+        self._last[notes["layer"]] += 1
+        own = {"part": self._last[notes["layer"]], "kind": kind, "output_shape": shape}
+        return notes | {key: value for key, value in own.items() if value}

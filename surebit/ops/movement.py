@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tvm import relax, te, tirx, topi
 
+from ..numerics.ball import Ball
 from ..numerics.bounds import Bounds
 from ..numerics.layout import Layout
 from .operator import Operand, Operator, Shape, channels_of, dtype_of, shape_of
@@ -64,6 +65,9 @@ class Reshape(View, name="reshape"):
         period = math.gcd(len(before.low), channels)
         low, high = before.low.reshape(-1, period).min(0), before.high.reshape(-1, period).max(0)
         return Bounds(np.resize(low, channels), np.resize(high, channels))
+
+    def ball(self, *args: Operand) -> Ball | None:
+        return args[0].ball
 
 
 def _places(starts: Shape, steps: Shape, shape: Shape) -> tuple[NDArray, ...]:

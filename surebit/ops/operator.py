@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 from numpy.typing import NDArray
 from tvm import ir, relax, te
 
+from ..numerics.ball import Ball
 from ..numerics.bounds import Bounds, Ints
 from ..numerics.layout import Shape
 
@@ -19,6 +20,7 @@ class Operand:
     shape: Shape
     bounds: Bounds
     constant: NDArray | None = None
+    ball: Ball | None = None
 
     @property
     def values(self) -> NDArray:
@@ -103,6 +105,13 @@ class Operator(ABC):
     @abstractmethod
     def bounds(self, *args: Operand) -> Bounds:
         """Bounds that hold for the result whenever the operands keep to theirs."""
+
+    def ball(self, *args: Operand) -> Ball | None:
+        """A bound on the result's energy, if more is known of it than follows from `bounds`."""
+        return None
+
+    def result(self, shape: Shape, *args: Operand) -> Operand:
+        return Operand(shape, self.bounds(*args), ball=self.ball(*args))
 
     def accumulator(self, *args: Operand) -> Bounds | None:
         """Bounds of the finished sum, if the operator forms one."""

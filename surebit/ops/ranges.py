@@ -1,4 +1,4 @@
-"""The range analysis: per-channel bounds for every tensor of a function, from its real weights."""
+"""The range analysis: per-channel bounds and energy balls for the tensors of a function, from its real weights."""
 
 from tvm import relax
 
@@ -14,7 +14,7 @@ class Ranges:
         self._operands: dict[relax.Expr, Operand] = {}
         for node in nodes(function):
             if node.operator:
-                self._operands[node.var] = Operand(shape_of(node.var), node.operator.bounds(*self.operands(node)))
+                self._operands[node.var] = node.operator.result(shape_of(node.var), *self.operands(node))
 
     def __getitem__(self, tensor: relax.Expr) -> Operand:
         if tensor not in self._operands:

@@ -1,5 +1,6 @@
 """surebit's TVM passes. Importing this package registers the whole pipeline with Relax as "surebit"."""
 
+from .add_counters import AddCounters
 from .assemble_routines import AssembleRoutines
 from .bound_ranges import BoundRanges
 from .choose_accumulators import ChooseAccumulators
@@ -7,8 +8,9 @@ from .choose_rounding import ChooseRounding
 from .fit_limits import FitLimits
 from .fold_dilation import FoldDilation
 from .fold_movement import FoldMovement
+from .insert_projections import InsertProjections
 from .inside_scans import InsideScans
-from .integer_pipeline import contract_pipeline, integer_pipeline
+from .integer_pipeline import additions_pipeline, contract_pipeline, integer_pipeline
 from .lower_to_kernels import LowerToKernels
 from .pipeline import lowering_pipeline, pipeline
 from .plan_arena import PlanArena
@@ -18,6 +20,7 @@ from .spell_out_rounding import SpellOutRounding
 from .verify_ranges import VerifyRanges
 
 __all__ = [
+    "AddCounters",
     "AssembleRoutines",
     "BoundRanges",
     "ChooseAccumulators",
@@ -25,6 +28,7 @@ __all__ = [
     "FitLimits",
     "FoldDilation",
     "FoldMovement",
+    "InsertProjections",
     "InsideScans",
     "LowerToKernels",
     "PlanArena",
@@ -32,6 +36,7 @@ __all__ = [
     "RestrictInputs",
     "SpellOutRounding",
     "VerifyRanges",
+    "additions_pipeline",
     "contract_pipeline",
     "integer_pipeline",
     "lowering_pipeline",

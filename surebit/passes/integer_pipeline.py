@@ -3,21 +3,30 @@
 import tvm
 
 from ..options import DEFAULTS, Options
+from .add_counters import AddCounters
 from .bound_ranges import BoundRanges
 from .choose_accumulators import ChooseAccumulators
 from .choose_rounding import ChooseRounding
 from .fold_dilation import FoldDilation
 from .fold_movement import FoldMovement
+from .insert_projections import InsertProjections
 from .inside_scans import InsideScans
 from .prune_channels import PruneChannels
 from .restrict_inputs import RestrictInputs
 from .spell_out_rounding import SpellOutRounding
 
 
+def additions_pipeline(options: Options = DEFAULTS) -> tvm.transform.Pass:
+    """The passes that add layers. A certificate's claims are about the model that they give."""
+    passes = [InsertProjections(options)] * options.lyapunov + [AddCounters()] * options.counters
+    return tvm.transform.Sequential(passes, name="surebit.additions_pipeline")
+
+
 def contract_pipeline(options: Options = DEFAULTS) -> tvm.transform.Pass:
     """The passes that change the model's function as the options ask. Every later pass keeps that function."""
     return tvm.transform.Sequential(
         [
+            additions_pipeline(options),
             ChooseRounding(options.rounding),
             InsideScans(ChooseRounding(options.rounding)),
             RestrictInputs(options.input_range),

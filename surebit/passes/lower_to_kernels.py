@@ -102,8 +102,11 @@ class _Lowering:
         operands = [*(_flat(self.rewritten[tensor]) for tensor in layer.inputs), *map(constant, kernel.constants)]
         return ops.Reshape(shape)(relax.call_tir(callee, operands, relax.TensorType((size,), info.dtype)))
 
-    def range_of(self, tensor: relax.Expr) -> tuple[float, float]:
-        return (-math.inf, math.inf) if dtype_of(tensor) == "float32" else self.ranges[tensor].bounds.extremes
+    def range_of(self, tensor: relax.Expr) -> tuple[float, ...]:
+        if dtype_of(tensor) == "float32":
+            return -math.inf, math.inf
+        ends, ball = self.ranges[tensor].bounds.extremes, self.ranges[tensor].ball
+        return (*ends, ball.length, ball.energy) if ball and not ball.zero_point else ends
 
     def describe(self, last: Node, head: Node) -> LayerInfo:
         assert head.operator

@@ -37,6 +37,7 @@ class RestrictInputs:
         for i, (param, port) in enumerate(zip(input_params(function), inputs, strict=True)):
             codes[param] = ends = _codes(self.ranges[i % len(self.ranges)], port)
             notes = {"layer": -1 - i, "kind": "INPUT_RANGE", "output_shape": port.shape, "scale": port.scale}
+            notes["real_zero"] = port.zero_point
             if not port.is_float and ends != port.quantization.limits:
                 # The builder binds a nested call once, however many operators share it.
                 clamps[param] = Clamp(0, *ends, port.dtype)(param, **notes)

@@ -19,6 +19,7 @@ from ..ops.interface import SOURCE_DIGEST
 from ..ops.layer_view import Layers
 from ..ops.operator import dtype_of
 from ..ops.ranges import Ranges
+from ..ops.writes import written
 from ..options import Options
 from ..output_folder import BANNER
 from .held_sums import HeldSums
@@ -68,8 +69,8 @@ def _enforced(source: relax.Function, numbers: dict[relax.Var, int]) -> Iterator
 
 
 def _claims(source: relax.Function, held: HeldSums, numbers: dict[relax.Var, int]) -> Iterator[dict[str, Any]]:
-    ranges = Ranges(source)
-    for view in Layers(source):
+    ranges, layers = Ranges(source), Layers(source)
+    for view in layers:
         index, head, last, operator = view.last.notes.get("layer"), view.head.var, view.last.var, view.head.operator
         if last not in numbers:
             continue
@@ -85,8 +86,21 @@ def _claims(source: relax.Function, held: HeldSums, numbers: dict[relax.Var, int
                 **_ends(total),
                 **(width if widths.any() else {}),
             }
+        if write := written(view.last, layers.nodes):
+            value, to = write
+            kind = {"format": str(to), "kind": "wrapping" if to.wraps else "saturating"}
+            fits = {"can_overflow": not ranges[value].bounds.fits(to.bits).all()}
+            yield {
+                "layer": index,
+                "of": "write",
+                "tensor": numbers[last],
+                **kind,
+                **fits,
+                **_ends(ranges[value].bounds),
+            }
         if dtype_of(last) != "float32":
-            yield {"layer": index, "of": "output", "tensor": numbers[last], **_ends(ranges[last].bounds)}
+            ball = {"ball": asdict(own)} if (own := ranges[last].ball) else {}
+            yield {"layer": index, "of": "output", "tensor": numbers[last], **ball, **_ends(ranges[last].bounds)}
 
 
 def _ends(bounds: Bounds) -> dict[str, list[int]]:

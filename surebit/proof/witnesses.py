@@ -1,6 +1,7 @@
 """Inputs of a convolution or dense layer that drive its accumulators to chosen values."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -113,6 +114,12 @@ class WitnessMaker:
         placed = ((target, next(windows[self._inputs_of(target[0]).start], None)) for target in targets)
         for (channel, value), window in itertools.islice(((t, w) for t, w in placed if w), _MAX_TARGETS):
             self._fill(values[window[0]], self._rows[window[1]], self._columns[window[2]], channel, value)
+        if ball := x.ball:
+            # The layer's C may rely on the ball, so its bounds are approached from within that.
+            runs = values.reshape(-1, ball.length) - ball.zero_point
+            radii = np.sqrt(np.square(runs).sum(1, keepdims=True) + 1)
+            shares = np.minimum(math.sqrt(ball.energy) / radii, 1)
+            values = (np.trunc(runs * shares) + ball.zero_point).reshape(x.shape)
         return Witness(name, self.view, values.astype(dtype_of(self.view.head.args[0])), self._calls)
 
     def _inputs_of(self, channel: int) -> slice:

@@ -17,12 +17,14 @@ from .matmul import MatrixProduct, widened_order
 from .strip import Strip
 from .tiles import Tile, plain_dot, ranked_tiles, tuned_routine
 from .weighted import WeightedLayer
-from .widths import choose_widths, product_dtype, total_bits, widest_block
+from .widths import block_terms, choose_widths, product_dtype, total_bits, widest_block
 
 _PORTABLE_SUMS = 4
 _PORTABLE_UNROLL = 4
 # Sums that wait for a 64-bit requantization take about this much RAM, where a tile allows.
 _WAITING_BYTES = 1024
+# Wide weights can leave blocks so short that a 64-bit sum in plain C is quicker.
+_SHORTEST_BLOCK = 8
 _RUNS = 16
 _TRIES = 4
 
@@ -90,6 +92,8 @@ class _Plan:
         reads_input = layer.is_matrix_product and (not halves or in_words)
         strip = None if reads_input else Strip(layer, tuning, halves, tile.pixels, run)
         weights = strip.arranged_weights() if strip else _weights_for_raw_rows(layer, halves)
+        if raw and (block_terms(layer, weights, 32, 4) or 0) < min(_SHORTEST_BLOCK, weights.shape[1]):
+            return None
         widths = choose_widths(layer, weights, tuning, unit=4 if tuned else 1 + tile.dot.nibbles)
         planner, blocks = Planner(layer, weights, widths, tuned, raw), []
         for shape in tile.blocks(per_group):

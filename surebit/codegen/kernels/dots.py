@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...numerics.bounds import Bounds, Ints
+from ...targets.instructions import wrapping_multiply_add
 from ..builder import Builder, Expr, Variable
 
 _NIBBLES = 0x0F0F0F0F
@@ -106,6 +107,18 @@ class ScalarDot(Dot):
         for by_pixel, weight in zip(sums, weights, strict=True):
             for total, x in zip(by_pixel, inputs, strict=True):
                 total.add(x.astype(self.product_dtype) * weight.astype(self.product_dtype))
+
+
+@dataclass(frozen=True)
+class WrappingDot(ScalarDot):
+    """Modulo 2^32, for a sum that only an energy ball shows to fit."""
+
+    wraps = True
+
+    def step(self, b: Builder, sums: list[list[Variable]], inputs: list[Expr], weights: list[Expr]) -> None:
+        for by_pixel, weight in zip(sums, weights, strict=True):
+            for total, x in zip(by_pixel, inputs, strict=True):
+                total.set(wrapping_multiply_add(x, weight, total.value))
 
 
 @dataclass(frozen=True)

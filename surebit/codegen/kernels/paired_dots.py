@@ -1,4 +1,4 @@
-"""Two terms a step, from inputs that are halves. One word holds the weights of two neighbouring lanes."""
+"""Two terms a step, from inputs that are halves. One word holds the 8-bit weights of two neighbouring lanes."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -27,6 +27,26 @@ def halves_fit(low: Ints, high: Ints) -> Mask:
 def add_dots(sums: list[Variable], inputs: list[Expr], halves: Expr) -> None:
     for total, x in zip(sums, inputs, strict=True):
         total.set(dot_halves(x, halves, total.value))
+
+
+class HalvesDot(Dot):
+    """For weights that need more than a byte: a word holds two of one lane's."""
+
+    partial = True
+
+    @property
+    def terms(self) -> int:
+        return 2
+
+    def accepts(self, weights: Ints) -> bool:
+        return True
+
+    def pack(self, weights: Ints) -> NDArray:
+        return join_halves(weights[..., ::2], weights[..., 1::2]).swapaxes(1, 2)
+
+    def step(self, b: Builder, sums: list[list[Variable]], inputs: list[Expr], weights: list[Expr]) -> None:
+        for by_pixel, halves in zip(sums, weights, strict=True):
+            add_dots(by_pixel, inputs, b.let("w", halves))
 
 
 class _PairedDot(Dot):

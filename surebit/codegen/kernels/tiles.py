@@ -4,14 +4,16 @@ from dataclasses import dataclass, replace
 from math import inf
 from typing import NamedTuple
 
+import numpy as np
+
 from ...numerics.quantization import INT8_MAX, INT8_MIN
 from ..assembly import assemble
 from ..builder import Routine
 from .chain_dots import PairedChainDot, WordChainDot
-from .dots import Dot, ScalarDot, VectorDot
+from .dots import Dot, ScalarDot, VectorDot, WrappingDot
 from .kernel import Tuning
 from .matmul import MatrixProduct
-from .paired_dots import SharedSumDot, UnpackingDot
+from .paired_dots import HalvesDot, SharedSumDot, UnpackingDot
 from .tile_costs import LOOP_CYCLES, TileCost, tile_cost
 from .weighted import WeightedLayer
 
@@ -27,6 +29,8 @@ _ROUTINE_BYTES = 100
 def plain_dot(layer: WeightedLayer) -> ScalarDot:
     """Four-bit weights are packed; weights past int8 are shifted into it if their span allows."""
     low, high = int(layer.weights.min()), int(layer.weights.max())
+    if layer.within_ball:
+        return WrappingDot()
     if low >= -8 and high < 8:
         return ScalarDot(8, nibbles=True)
     return ScalarDot(max(INT8_MIN - low, 0) + min(INT8_MAX - high, 0) if high - low < 256 else 0)
@@ -38,6 +42,8 @@ def _dots(layer: WeightedLayer, tuning: Tuning) -> list[Dot]:
     packs = options.proof_kernels and layer.input_dtype == "int8"
     if not target.has("dot_halves"):
         return [plain, *[WordChainDot(*stored)] * packs]
+    if layer.within_ball or np.ptp(layer.weights) > 255:
+        return [HalvesDot()]
     longest = 16 if layer.input_dtype == "int8" else 8
     lengths = [
         n for n in (16, 8, 4) if target.has(f"multiply_sum.v{n}") and n <= min(terms, longest) and not plain.shift

@@ -35,6 +35,8 @@ class WeightedLayer:
     output_dtype: str
     # Whether a line may be fitted in place of the contract's own constants.
     fits_lines: bool = True
+    # Bounds of every partial sum, where it takes the input's energy ball to fit them in 32 bits.
+    within_ball: Bounds | None = None
 
     @staticmethod
     def of(
@@ -59,6 +61,7 @@ class WeightedLayer:
             input_range=x.bounds.extremes,
             input_dtype=input_dtype,
             output_dtype=output_dtype,
+            within_ball=conv.sums_within_ball(*operands),
         )
 
     def products(self, weights: Ints) -> Bounds:
@@ -75,7 +78,7 @@ class WeightedLayer:
 
     def room(self, wraps: bool) -> Bounds:
         """What a register has to hold. A sum that wraps on purpose needs only its final value to fit."""
-        return self._rooms[wraps]
+        return self.within_ball or self._rooms[wraps]
 
     @property
     def is_signed(self) -> bool:

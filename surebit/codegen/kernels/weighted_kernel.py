@@ -11,6 +11,8 @@ from .widths import total_bits, widest_block
 
 def weighted_kernel(layer: WeightedLayer, tuning: Tuning) -> Kernel:
     layer = replace(layer.without_idle_taps(), fits_lines=tuning.options.proof_kernels)
+    if not tuning.options.proof_kernels or widest_block(tuning) < 32:
+        layer = replace(layer, within_ball=None)
     fits = total_bits(layer, tuning) <= widest_block(tuning)
     # One input channel with many filters is an ordinary convolution, whose tiles share each load between filters.
     is_depthwise = layer.depth == 1 and fits and (layer.channels > 1 or layer.outputs == 1)

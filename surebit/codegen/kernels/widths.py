@@ -13,7 +13,7 @@ _REGISTER_BITS = 32
 def total_bits(layer: WeightedLayer, tuning: Tuning) -> int:
     """The narrowest width of the target that is proven to hold every partial sum."""
     needed = max(bits_needed(*layer.room(wraps=False).extremes), tuning.options.min_accumulator_bits)
-    if not tuning.options.proof_kernels:
+    if layer.within_ball or not tuning.options.proof_kernels:
         needed = max(needed, _REGISTER_BITS)
     # In a tuned routine a narrower sum would take a whole register all the same.
     floor = min(_REGISTER_BITS, tuning.options.max_accumulator_bits) if tuning.target.instruction_set else 0

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tvm import IRModule, ir, tirx
 
+from ...numerics.ball import Ball
 from ...targets.instructions import INSTRUCTIONS
 from ..tir import dtype_of, element_type, first_index, instruction_call, is_variable, scratch_of, statements
 from .lanes import RULES, lane
@@ -25,9 +26,11 @@ NodeBounds = dict[tirx.Expr, Interval]
 
 
 def verify(
-    module: IRModule, kernel: tirx.PrimFunc, operands: Sequence[NDArray | tuple[int, int]], bounds: NodeBounds | None
+    module: IRModule, kernel: tirx.PrimFunc, operands: Sequence[NDArray | tuple[int, ...]], bounds: NodeBounds | None
 ) -> None:
     """Each operand is a constant, or the range of a tensor; any further parameter may hold anything.
+
+    A range may go on with the length and the energy of a ball about 0.
 
     Raises `Unproven`. `bounds`, if given, gets the proven bounds of every integer that an operator computes.
     """
@@ -35,10 +38,11 @@ def verify(
         buffer: Tensor(element_type(buffer)) for buffer in (*kernel.params, *scratch_of(kernel))
     }
     for buffer, operand in zip(kernel.params, operands, strict=False):
-        is_constant = isinstance(operand, np.ndarray)
-        memories[buffer] = (
-            Constants(np.ravel(operand)) if is_constant else Tensor(element_type(buffer), Interval(*operand))
-        )
+        if isinstance(operand, np.ndarray):
+            memories[buffer] = Constants(np.ravel(operand))
+        else:
+            low, high, *ball = operand
+            memories[buffer] = Tensor(element_type(buffer), Interval(low, high), Ball(*ball) if ball else None)
     for buffer in kernel.params[len(operands) :]:
         memories[buffer] = Tensor(element_type(buffer), Interval.of_type(element_type(buffer)))
     tensors = [memory for memory in memories.values() if isinstance(memory, Tensor)]

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from .values import Index, Interval, Linear, Loop, Source, Value
+from ...numerics.ball import Ball
+from .values import Index, Interval, Linear, Loop, Source, Unproven, Value
 
 
 @dataclass(eq=False)
@@ -31,6 +32,7 @@ class Tensor:
 
     dtype: str
     held: Interval | None = None
+    ball: Ball | None = None
     version: int = 0
     # Set when a store widens the interval after a load has relied on it; the kernel then has to be run again.
     was_read: bool = False
@@ -44,12 +46,14 @@ class Tensor:
         self.was_read, self.held = True, self.held or Interval.of_type(self.dtype)
         if self.dtype not in ("int8", "uint8", "int16", "int32"):
             return self.held
-        source = Source(self.state, frozenset(at.factors.items()), *self.held)
+        source = Source(self.state, frozenset(at.factors.items()), *self.held, self.ball)
         return Linear.unknown(source, at.constant)
 
     def write(self, value: Interval) -> None:
         wider = value.hull.join(self.held or value.hull)
         self.is_stale |= self.was_read and wider != self.held
+        if self.ball:
+            raise Unproven("an input is written, so it may leave its energy ball")
         self.held, self.version = wider, self.version + 1
 
 

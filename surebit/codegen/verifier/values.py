@@ -1,5 +1,6 @@
 """Sets of values. Their arrays have an axis for each open loop that picks constants, so every channel is exact."""
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -8,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ...numerics.ball import Ball
 
 # A Python number, or an array of them. The axis of the loop at depth `d` is `-1 - d`.
 Numbers = Any
@@ -92,6 +95,8 @@ class Source(NamedTuple):
     strides: frozenset[tuple["Loop | Named", int]]
     low: int
     high: int
+    # Only one whose zero point is 0, of memory that the kernel does not write.
+    ball: Ball | None = None
 
 
 class Term(NamedTuple):
@@ -100,6 +105,23 @@ class Term(NamedTuple):
     source: Source
     offsets: NDArray[np.int64]
     factors: NDArray[np.int64]
+
+
+def _extremes(source: Source, up: NDArray, down: NDArray) -> Interval:
+    """Of loads times factors, whose positive ones add up to `up` and negative ones to `down`."""
+    return Interval(up * source.low + down * source.high, up * source.high + down * source.low)
+
+
+def _within_ball(term: Term, ball: Ball) -> Interval:
+    """For ascending offsets. A piece that divides every stride stays within one run, wherever the loops move it."""
+    source, offsets, factors = term
+    piece = math.gcd(ball.length, *(stride for _, stride in source.strides))
+    pieces = []
+    for own in np.split(factors, np.flatnonzero(np.diff(offsets // piece)) + 1):
+        ends = _extremes(source, np.maximum(own, 0).sum(0), np.minimum(own, 0).sum(0))
+        reach = ball.reach(np.moveaxis(own, 0, -1).astype(object))
+        pieces.append((np.maximum(ends.low, -reach), np.minimum(ends.high, reach)))
+    return Interval(*map(sum, zip(*pieces, strict=True)))
 
 
 def _aligned(factors: NDArray, rank: int) -> NDArray:
@@ -154,15 +176,17 @@ class Linear:
     def _exact(self) -> tuple[Numbers, Interval] | None:
         """The constant for which the form never leaves int32, and so is the register's value, and its bounds."""
         if len(self.terms) == 1 and self.terms[0].factors.shape == (1,):
-            ends = [int(self.terms[0].factors[0]) * end for end in self.terms[0].source[2:]]
+            ends = [int(self.terms[0].factors[0]) * end for end in self.terms[0].source[2:4]]
             low, high = min(ends), max(ends)
         else:
             low = high = 0
-            for source, _, factors in self.collected.terms:
+            for term in self.collected.terms:
+                source, _, factors = term
                 up, down = np.maximum(factors, 0).sum(0), np.minimum(factors, 0).sum(0)
                 if greatest(up - down) * float(max(-source.low, source.high, 1)) > 2**60:
                     return None
-                low, high = low + up * source.low + down * source.high, high + up * source.high + down * source.low
+                own = _within_ball(term, source.ball) if source.ball else _extremes(source, up, down)
+                low, high = low + own.low, high + own.high
         constant = signed32(self.constant + low) - low
         return (constant, Interval(constant + low, constant + high)) if greatest(constant + high) < 2**31 else None
 
@@ -190,7 +214,7 @@ class Linear:
             source = source._replace(strides=frozenset(strides.items()))
             if source.memory not in unchanged or any(s.depth > loop.depth for s in strides):
                 # Each iteration may have seen other values.
-                source, places = source._replace(memory=object()), np.arange(len(places))
+                source, places = source._replace(memory=object(), ball=None), np.arange(len(places))
             terms.append(Term(source, places, by_iteration.reshape(len(places), *by_iteration.shape[2:])))
         return Linear(signed32(loop.spread(self.constant).sum(0)), tuple(terms))
 

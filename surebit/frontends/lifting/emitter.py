@@ -1,6 +1,7 @@
 """A function builder that knows each tensor's bounds as it goes, and that takes layers in any order."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,6 +9,7 @@ from tvm import relax
 
 from ... import ops
 from ...numerics.bounds import Bounds, ints
+from ...numerics.quantization import Quantization
 from ...ops.graph import constant
 from ...ops.operator import Operand, Shape, shape_of
 from ...ops.ranges import Ranges
@@ -17,11 +19,11 @@ from .placement import Placement
 
 
 class Emitter(FunctionBuilder):
-    """A layer counts as part of the source's node `origin`, and has codes of `scale`."""
+    """A layer counts as part of the source's node `origin`, and has codes of `scale` and `zero_point`."""
 
     def __init__(self, kinds: Sequence[str] = ("",)) -> None:
         super().__init__()
-        self.origin, self.scale, self._kinds = 0, 1.0, kinds
+        self.origin, self.scale, self.zero_point, self._kinds, self._is_helping = 0, 1.0, 0, kinds, False
         self._known: dict[relax.Expr, Operand] = {}
         self._leaves = Ranges(self.function([]))
         self._arranged: dict[tuple[relax.Expr, Placement], relax.Expr] = {}
@@ -31,12 +33,20 @@ class Emitter(FunctionBuilder):
         self.begin_layer(self.origin, self._kinds[self.origin])
         result = super().emit(operator, *args)
         if isinstance(result, relax.Var):
-            self._known[result] = Operand(shape_of(result), operator.bounds(*map(self._operand, args)))
+            self._known[result] = operator.result(shape_of(result), *map(self._operand, args))
             if operator.ends_layer:
                 is_first = self.origin not in self._has_result and not isinstance(operator, ops.Transpose)
+                is_first &= not self._is_helping
                 self._has_result |= {self.origin} if is_first else set()
-                self.end_layer([result][:is_first], [self.scale][:is_first])
+                self.end_layer([result][:is_first], [Quantization(self.scale, self.zero_point)])
         return result
+
+    @contextmanager
+    def helping(self, is_helping: bool = True) -> Iterator[None]:
+        """A layer that is emitted in here is not the result of its node."""
+        was, self._is_helping = self._is_helping, is_helping
+        yield
+        self._is_helping = was
 
     def _operand(self, tensor: relax.Expr) -> Operand:
         return self._known.get(tensor) or self._leaves[tensor]

@@ -12,7 +12,7 @@ from ...errors import SurebitError
 from ...ops.graph import constant
 from ...ops.interface import SOURCE_OPERATORS, Port, ports, with_ports
 from ...ops.operator import dtype_of
-from . import elementwise, quantization, reductions, resize, shapes, sums
+from . import elementwise, fixed_layers, quantization, reductions, resize, shapes, sums
 from .call import CONVERTERS, QUANTIZE, Call, checked_shape
 from .emitter import Emitter
 from .graph import Graph, GraphInput
@@ -25,7 +25,7 @@ from .values import Codes, Constant, Floats, Stored, Value
 MAX_NODES = 20_000
 PORT_TYPES = "float32", "int8", "uint8", "int16", "uint16", "int32"
 # Importing a family registers its converters.
-_FAMILIES = elementwise, quantization, reductions, resize, shapes, sums
+_FAMILIES = elementwise, fixed_layers, quantization, reductions, resize, shapes, sums
 _DYNAMIC = (
     "DynamicQuantizeLinear",
     "DynamicQuantizeMatMul",
@@ -123,7 +123,8 @@ def _with_usual_codes(port: Port) -> Port:
 
 def lift(graph: Graph) -> relax.Function:
     refuse_unsupported(graph)
-    b = Emitter([node.kind for node in graph.nodes])
+    kinds = [node.kind.rpartition(".")[2] for node in graph.nodes]
+    b = Emitter(kinds)
     lowering = Lowering(b)
     values: dict[str, Value] = {name: Constant.of(array) for name, array in graph.constants.items()}
 
@@ -155,4 +156,4 @@ def lift(graph: Graph) -> relax.Function:
         given_ports, results, [_port(graph, values, name, values[name].dtype) for name in graph.outputs]
     )
     function = with_ports(function, "inputs", [_with_usual_codes(port) for port in ports(function, "inputs")])
-    return with_source_tensors(function, values).with_attr(SOURCE_OPERATORS, [node.kind for node in graph.nodes])
+    return with_source_tensors(function, graph, values).with_attr(SOURCE_OPERATORS, kinds)

@@ -75,7 +75,7 @@ class Lowering:
         if isinstance(value, Floats):
             return value.stored
         if isinstance(value, Selection) and not value.compares and exact_grid(value) is None:
-            return self._selected(value, [self.floats(x) for x in value.operands], 1.0)
+            return self._selected(value, [self.floats(x) for x in value.operands], None)
         if isinstance(value, Softmax):
             x = self.floats(value.operand)
             operator: ops.Operator = ops.FloatSoftmax(1.0, value.logarithm)
@@ -86,18 +86,19 @@ class Lowering:
             if not codes.error <= (2**-20 * self._reach(codes) if is_linear else 0) + TOLERANCE:
                 raise SurebitError(f"{_IMPRECISE}; quantize this output too")
             x, operator = codes.stored, ops.Dequantize(float(np.float32(codes.scale)), codes.zero_point)
-        self._begin(value, 1.0)
+        self._begin(value)
         return Stored(self.b.emit(operator, self.b.arranged(x.tensor, x.placement)), Placement.dense(value.shape))
 
-    def _begin(self, value: Value, scale: float = 1.0) -> None:
-        self.b.origin, self.b.scale = value.origin if value.origin >= 0 else self.b.origin, scale
+    def _begin(self, value: Value, grid: Grid | None = None) -> None:
+        self.b.origin = value.origin if value.origin >= 0 else self.b.origin
+        self.b.scale, self.b.zero_point = (grid.scale, grid.zero_point) if grid else (1.0, 0)
 
     def _end_layer(self, value: Value, expression: relax.Expr, grid: Grid, zero_point: int) -> relax.Expr:
-        self._begin(value, grid.scale)
+        self._begin(value, grid)
         return self.b.clamp(expression, grid.dtype, zero_point, (grid.low, grid.high))
 
-    def _selected(self, value: Selection, operands: list[Stored], scale: float) -> Stored:
-        self._begin(value, scale)
+    def _selected(self, value: Selection, operands: list[Stored], grid: Grid | None) -> Stored:
+        self._begin(value, grid)
         return value.select(self.b, *operands)
 
     def _quantize(self, value: Value, grid: Grid) -> tuple[Stored, float]:
@@ -106,7 +107,7 @@ class Lowering:
             return Stored(constant(grid.encode(value.values)), Placement.dense(value.shape)), 0.0
         if isinstance(value, Mean) and exact_grid(value.operand) == grid:
             x = self.quantized(value.operand, grid)
-            self._begin(value, grid.scale)
+            self._begin(value, grid)
             return value.pool(self.b, x.stored), x.error
         if isinstance(value, Softmax | Mean):
             codes = self.quantized(value.general if isinstance(value, Mean) else value.expanded(), grid)
@@ -115,9 +116,9 @@ class Lowering:
             return codes.stored, codes.error * share + (share < 1) * 2.0 ** (1 - BITS)
         if isinstance(value, Selection):
             operands = [self.quantized(x, grid) for x in value.operands]
-            return self._selected(value, [x.stored for x in operands], grid.scale), max(x.error for x in operands)
+            return self._selected(value, [x.stored for x in operands], grid), max(x.error for x in operands)
         if isinstance(value, Floats):
-            self.b.scale, scale = grid.scale, float(np.float32(grid.scale))
+            self.b.scale, self.b.zero_point, scale = grid.scale, grid.zero_point, float(np.float32(grid.scale))
             operator = ops.Quantize(scale, grid.zero_point, grid.low, grid.high, grid.dtype, "half-even")
             return replace(value.stored, tensor=self.b.emit(operator, value.stored.tensor)), 0.0
         if isinstance(value, Total) and grid.dtype != "int32":

@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from tvm import relax
 
+from ...ops.interface import TENSOR_LAYERS
 from ...ops.layer_view import Layers
 from ...ops.operator import Shape, plain
+from .graph import Graph
 from .values import Codes, Value
 
 _SOURCE_TENSORS = "surebit.source_tensors"
@@ -29,16 +31,16 @@ class SourceTensor:
         )
 
 
-def with_source_tensors(function: relax.Function, values: dict[str, Value]) -> relax.Function:
+def with_source_tensors(function: relax.Function, graph: Graph, values: dict[str, Value]) -> relax.Function:
     layers, found = Layers(function), dict[int, SourceTensor]()
+    places = {name: (index, 0) for index, node in enumerate(graph.nodes) for name in node.outputs[:1]}
     for name, x in values.items():
-        if isinstance(x, Codes) and "int" in x.dtype and (node := layers.nodes.get(layers.storage(x.stored.tensor))):
+        if isinstance(x, Codes) and (node := layers.nodes.get(layers.storage(x.stored.tensor))) and node.notes:
             sizes, strides = zip(*x.stored.placement.factors or [(1, 1)], strict=True)
-            if "layer" in node.notes and not node.notes.get("part"):
-                found.setdefault(
-                    node.notes["layer"], SourceTensor(node.notes["layer"], name, sizes, strides, x.zero_point)
-                )
-    return function.with_attr(_SOURCE_TENSORS, list(map(asdict, found.values())))
+            places[name] = layer, part = node.notes["layer"], node.notes.get("part", 0)
+            if "int" in x.dtype and not part:
+                found.setdefault(layer, SourceTensor(layer, name, sizes, strides, x.zero_point))
+    return function.with_attr({_SOURCE_TENSORS: list(map(asdict, found.values())), TENSOR_LAYERS: places})
 
 
 def source_tensors(function: relax.Function) -> dict[int, SourceTensor]:

@@ -1,0 +1,104 @@
+"""Exports a trained model by watching it run once."""
+
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from ..errors import SurebitError
+from ..formats.fixed_onnx import FixedGraph
+from ..numerics.bounds import ints
+from ..output_folder import write_files
+from .modules import FixedModule, as_array, set_quantized
+
+_RESHAPES = "clone", "contiguous", "detach", "flatten", "reshape", "squeeze", "unflatten", "unsqueeze", "view"
+_TRANSPOSES = "movedim", "permute", "swapaxes", "t", "transpose"
+_SELECTIONS = "__getitem__", "chunk", "expand", "narrow", "repeat", "select", "split", "unbind"
+_JOINS = "cat", "concat", "stack"
+
+
+def _tensors(value: Any) -> list[Tensor]:
+    if isinstance(value, Tensor):
+        return [value]
+    return [x for part in value for x in _tensors(part)] if isinstance(value, list | tuple) else []
+
+
+class _Recorder(TorchFunctionMode):
+    """What does not depend on an input is a constant. Between modules, only what is exact on any grid is allowed."""
+
+    def __init__(self, inputs: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        self.graph, self.names, self.depth = FixedGraph(), {x: name for name, x in inputs.items()}, 0
+
+    def name(self, x: Tensor) -> str:
+        return self.names.get(x) or self.graph.constant(as_array(x).astype(np.float32))
+
+    def enter(self, *_: Any) -> None:
+        self.depth += 1
+
+    def leave(self, module: FixedModule, inputs: tuple[Tensor, ...], result: Tensor) -> None:
+        if any(x in self.names for x in inputs):
+            first, *others = ((self.name(x), tuple(x.shape)) for x in inputs)
+            constants = [(self.graph.constant(x), x.shape) for x in module.constants]
+            self.names[result] = self.graph.layer(module.layer, [first, *constants, *others])
+        self.depth -= 1
+
+    def __torch_function__(self, function: Callable, _: Any, args: Sequence = (), kwargs: dict | None = None) -> Any:
+        kind, kwargs = function.__name__, kwargs or {}
+        result = function(*args, **kwargs)
+        if self.depth or not _tensors(result) or not any(x in self.names for x in _tensors([*args, *kwargs.values()])):
+            return result
+        if kind in _JOINS:
+            axis = args[1] if len(args) > 1 else kwargs.get("dim", 0)
+            parts = [self._reshaped(self.name(x), x.unsqueeze(axis) if kind == "stack" else x) for x in args[0]]
+            self.names[result] = self.graph.node("Concat", *parts, axis=axis)
+        elif kind in ("relu", "relu_"):
+            self.names[result] = self.graph.node("Relu", self.name(args[0]))
+        elif kind in _RESHAPES or (kind == "dropout" and result is args[0]):
+            self.names[result] = self._reshaped(self.name(args[0]), result)
+        elif kind in _TRANSPOSES + _SELECTIONS and not any(x in self.names for x in _tensors(args[1:])):
+            places = function(torch.arange(args[0].numel()).reshape(args[0].shape), *args[1:], **kwargs)
+            for part, taken in zip(_tensors(result), _tensors(places), strict=True):
+                self.names[part] = self._moved(args[0], taken, kind in _TRANSPOSES)
+        else:
+            raise SurebitError(
+                f"`{kind}` has no fixed-point meaning. Compute with the modules of surebit.train, such as Write for a "
+                "sum; between them a model may reshape, transpose, index, join and apply ReLU"
+            )
+        return result
+
+    def _reshaped(self, name: str, like: Tensor) -> str:
+        return self.graph.node("Reshape", name, self.graph.constant(ints(like.shape)))
+
+    def _moved(self, x: Tensor, places: Tensor, is_transpose: bool) -> str:
+        """`places` has the index in `x` of each element of the result."""
+        if not is_transpose:
+            flat = self._reshaped(self.name(x), x.flatten())
+            return self.graph.node("Gather", flat, self.graph.constant(as_array(places)))
+        # An axis of one element ties with its neighbour, and belongs after it.
+        by_stride = sorted(range(places.ndim), key=lambda axis: (-places.stride(axis), -places.shape[axis]))
+        return self.graph.node("Transpose", self.name(x), perm=np.argsort(by_stride).tolist())
+
+
+def export_onnx(model: nn.Module, example: Tensor | Sequence[Tensor], path: str | PathLike[str]) -> None:
+    """Writes what the model computes in evaluation mode, for inputs of the example's shapes. The model is unchanged."""
+    examples, model = _tensors(example), deepcopy(model).eval()
+    inputs = {f"input{i}": x.detach().clone() for i, x in enumerate(examples)}
+    recorder = _Recorder(inputs)
+    set_quantized(model, True)
+    for module in model.modules():
+        if isinstance(module, FixedModule):
+            module.register_forward_pre_hook(recorder.enter)
+            module.register_forward_hook(recorder.leave)
+    with torch.no_grad(), recorder:
+        results = _tensors(model(*inputs.values()))
+    if not results or any(x not in recorder.names for x in results):
+        raise SurebitError("the model has to return one or more tensors, each computed from its inputs")
+    shapes = {name: x.shape for name, x in inputs.items()}, {recorder.names[x]: x.shape for x in results}
+    write_files(Path(path).parent, {Path(path).name: recorder.graph.model(*shapes).SerializeToString()})
