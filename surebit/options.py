@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from .errors import SurebitError
@@ -60,8 +60,10 @@ class Options:
         for section in (self.weights_section, self.arena_section):
             if section is not None and not re.fullmatch(r"[A-Za-z0-9_.]+", section):
                 raise SurebitError(f"the section name {section!r} may hold only letters, digits, dots and underscores")
-        if isinstance(self.lyapunov_tensors, str) or not isinstance(self.v_max, Sequence):
-            raise SurebitError("lyapunov_tensors and v_max each take a list")
+        for name, kind in (("lyapunov_tensors", str), ("v_max", float)):
+            given = getattr(self, name)
+            each = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+            object.__setattr__(self, name, tuple(map(kind, each)))
         if not self.lyapunov and (self.lyapunov_tensors or self.v_max or self.monotone or self.whole_state):
             raise SurebitError("--lyapunov-tensor, --v-max, --monotone and --whole-state need --lyapunov")
         if not all(0 < cap < math.inf for cap in self.v_max):

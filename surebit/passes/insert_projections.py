@@ -49,7 +49,7 @@ class InsertProjections:
                     f"layer {node.notes['layer']} has no earlier state of its shape to be held to; leave out --monotone"
                 )
             whole = math.prod(shape) // math.gcd(math.prod(shape), batch)
-            projection = Projection(float(v_max), whole if options.whole_state else channels_of(shape), *codes)
+            projection = Projection(v_max, whole if options.whole_state else channels_of(shape), *codes)
             operands = operator(*args, **node.notes), *(renamed.get(x, x) for x in states[1 : len(codes)])
             return Project.of(projection)(*operands, **parts.after(node, "Project"))
 

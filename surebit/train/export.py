@@ -18,8 +18,9 @@ from ..output_folder import write_files
 from .modules import FixedModule, as_array, set_quantized
 
 _RESHAPES = "clone", "contiguous", "detach", "flatten", "reshape", "squeeze", "unflatten", "unsqueeze", "view"
-_TRANSPOSES = "movedim", "permute", "swapaxes", "t", "transpose"
+_TRANSPOSES = "movedim", "permute", "swapaxes", "t", "transpose", "T", "mT"
 _SELECTIONS = "__getitem__", "chunk", "expand", "narrow", "repeat", "select", "split", "unbind"
+_QUESTIONS = "__len__", "device", "dim", "dtype", "is_contiguous", "ndim", "numel", "shape", "size", "stride"
 _JOINS = "cat", "concat", "stack"
 
 
@@ -50,15 +51,16 @@ class _Recorder(TorchFunctionMode):
         self.depth -= 1
 
     def __torch_function__(self, function: Callable, _: Any, args: Sequence = (), kwargs: dict | None = None) -> Any:
-        kind, kwargs = function.__name__, kwargs or {}
-        result = function(*args, **kwargs)
-        if self.depth or not _tensors(result) or not any(x in self.names for x in _tensors([*args, *kwargs.values()])):
+        # A property comes as the getter of its descriptor.
+        kind = (function.__self__ if function.__name__ == "__get__" else function).__name__  # type: ignore[attr-defined]
+        result = function(*args, **(kwargs := kwargs or {}))
+        if self.depth or kind in _QUESTIONS or not any(x in self.names for x in _tensors([*args, *kwargs.values()])):
             return result
         if kind in _JOINS:
             axis = args[1] if len(args) > 1 else kwargs.get("dim", 0)
             parts = [self._reshaped(self.name(x), x.unsqueeze(axis) if kind == "stack" else x) for x in args[0]]
             self.names[result] = self.graph.node("Concat", *parts, axis=axis)
-        elif kind in ("relu", "relu_"):
+        elif kind == "relu" and not (result is args[0] and result._is_view()):
             self.names[result] = self.graph.node("Relu", self.name(args[0]))
         elif kind in _RESHAPES or (kind == "dropout" and result is args[0]):
             self.names[result] = self._reshaped(self.name(args[0]), result)

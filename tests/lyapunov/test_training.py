@@ -42,7 +42,7 @@ def network(torch, train):
             self.project, self.head = train.Project(STREAM, 0.5), train.Linear(8, 2, STREAM, Format(16, 10))
 
         def forward(self, x):
-            tokens = self.embed(x.transpose(1, 2))
+            tokens = self.embed(x.mT)
             state = self.place(torch.cat([self.token.expand(len(x), -1, -1), tokens], dim=1))
             update = self.gelu(self.attention(*self.three(self.norm(state)).chunk(3, -1)))
             state = self.project(self.mix(update, state), state)
@@ -94,6 +94,13 @@ def test_gradients_pass_a_wrap_and_stop_at_a_saturation(torch, train):
 def test_what_cannot_be_exact_is_refused(torch, train, tmp_path):
     with pytest.raises(surebit.SurebitError, match="`tanh` has no fixed-point meaning"):
         train.export_onnx(torch.nn.Tanh(), torch.zeros(1, 2), tmp_path / "model.onnx")
+    class Erasing(torch.nn.Module):
+        def forward(self, x):
+            x[0, 0] = 0
+            return x.mT
+
+    with pytest.raises(surebit.SurebitError, match="`__setitem__` has no"):
+        train.export_onnx(Erasing(), torch.zeros(1, 2), tmp_path / "model.onnx")
     with pytest.raises(surebit.SurebitError, match="call `calibrate`"):
         train.Project(INNER)(torch.zeros(1, 2))
     assert not list(tmp_path.iterdir())
