@@ -94,6 +94,7 @@ def test_gradients_pass_a_wrap_and_stop_at_a_saturation(torch, train):
 def test_what_cannot_be_exact_is_refused(torch, train, tmp_path):
     with pytest.raises(surebit.SurebitError, match="`tanh` has no fixed-point meaning"):
         train.export_onnx(torch.nn.Tanh(), torch.zeros(1, 2), tmp_path / "model.onnx")
+
     class Erasing(torch.nn.Module):
         def forward(self, x):
             x[0, 0] = 0

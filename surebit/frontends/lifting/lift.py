@@ -12,7 +12,7 @@ from ...errors import SurebitError
 from ...ops.graph import constant
 from ...ops.interface import SOURCE_OPERATORS, Port, ports, with_ports
 from ...ops.operator import dtype_of
-from . import elementwise, fixed_layers, quantization, reductions, resize, shapes, sums
+from . import elementwise, fixed_layers, layer_norm, quantization, reductions, resize, shapes, sums
 from .call import CONVERTERS, QUANTIZE, Call, checked_shape
 from .emitter import Emitter
 from .graph import Graph, GraphInput
@@ -25,7 +25,7 @@ from .values import Codes, Constant, Floats, Stored, Value
 MAX_NODES = 20_000
 PORT_TYPES = "float32", "int8", "uint8", "int16", "uint16", "int32"
 # Importing a family registers its converters.
-_FAMILIES = elementwise, fixed_layers, quantization, reductions, resize, shapes, sums
+_FAMILIES = elementwise, fixed_layers, layer_norm, quantization, reductions, resize, shapes, sums
 _DYNAMIC = (
     "DynamicQuantizeLinear",
     "DynamicQuantizeMatMul",
