@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from .quantize.evaluation import Evaluation, evaluate
     from .quantize.quantizer import QuantizedModel, quantize_model
     from .quantize.settings import QuantizeSettings
+    from .report.page import Report, make_report
     from .run.bench import BenchReport, bench
     from .run.check import CheckReport, check
     from .run.user_inputs import InputFiles
@@ -41,6 +42,7 @@ __all__ = [
     "Project",
     "QuantizeSettings",
     "QuantizedModel",
+    "Report",
     "SurebitError",
     "Vectors",
     "VerifyReport",
@@ -55,6 +57,7 @@ __all__ = [
     "from_tflite",
     "load",
     "lyapunov",
+    "make_report",
     "quantize_model",
     "run_on_board",
     "vectors",
@@ -80,6 +83,7 @@ _HOMES = {
     ".quantize.evaluation": ("Evaluation", "evaluate"),
     ".quantize.quantizer": ("QuantizedModel", "quantize_model"),
     ".quantize.settings": ("QuantizeSettings",),
+    ".report.page": ("Report", "make_report"),
     ".run.bench": ("BenchReport", "bench"),
     ".run.check": ("CheckReport", "check"),
     ".run.user_inputs": ("InputFiles",),

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from . import build, project, proofs, quantization, targets
+from . import build, project, proofs, quantization, report, targets
 
 app = typer.Typer(
     help="Compile quantized neural networks to bit-exact C for microcontrollers.",
@@ -14,7 +14,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-_COMMANDS = build.compile, build.check, build.bench, *proofs.COMMANDS, *quantization.COMMANDS
+_COMMANDS = build.compile, build.check, build.bench, *proofs.COMMANDS, *quantization.COMMANDS, report.report
 for command in (*_COMMANDS, targets.targets, build.cmake_module):
     app.command()(command)
 app.add_typer(project.app, name="project")

@@ -1,0 +1,1 @@
+"""One offline page about a model, for a design review."""

@@ -1,0 +1,31 @@
+"""What lies where in the arena while each layer runs."""
+
+from dataclasses import dataclass
+
+from tvm import IRModule
+
+from ..codegen.program import ARENA, Program
+from ..passes.plan_arena import live_pieces
+
+ROLES = "Input", "Output", "Kept for later", "Scratch"
+
+
+@dataclass(frozen=True)
+class Span:
+    """`role` is one of `ROLES`. An output may overlap the part of an input that has been read."""
+
+    role: str
+    start: int
+    size: int
+
+
+def arena_over_time(lowered: IRModule) -> list[list[Span]]:
+    """For each compiled layer, in the order that they run."""
+    program, offsets = Program.of(lowered), lowered["main"].attrs[ARENA]["offsets"]
+    given, result, kept, scratch = ROLES
+    times = []
+    for step, live in zip(program.steps, live_pieces(program), strict=True):
+        roles = dict.fromkeys(program.reads(step), given) | dict.fromkeys(step.scratch, scratch)
+        roles[program.place(step.output)[0]] = result
+        times.append([Span(roles.get(piece, kept), int(offsets[piece]), program.sizes[piece]) for piece in live])
+    return times
