@@ -33,6 +33,9 @@ Overlap = Annotated[
 Threshold = Annotated[
     float | None, typer.Option(help="For an output of one value: the class is 1 from this real value up.")
 ]
+ResetState = Annotated[
+    bool, typer.Option("--reset-state", help="For a model with state: the samples are separate, and not one stream.")
+]
 InputValues = Annotated[
     str | None, typer.Option(metavar="codes|real", help="What the numbers in --data are. [default: by their type]")
 ]
@@ -139,6 +142,7 @@ def evaluate(
     calibration: Calibration = None,
     overlap: Overlap = "refuse",
     threshold: Threshold = None,
+    reset_state: ResetState = False,
     layer_samples: Annotated[
         int, typer.Option(min=0, metavar="N", help="How many of the samples to follow through every layer.")
     ] = LAYER_SAMPLES,
@@ -157,6 +161,7 @@ def evaluate(
             calibration=given_inputs(calibration, input_values),
             overlap=overlap,
             threshold=threshold,
+            reset_state=reset_state,
             layer_samples=layer_samples,
             options=options,
             progress=progress,

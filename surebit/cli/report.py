@@ -11,7 +11,7 @@ from ..options import Options
 from ..output_folder import check_replaceable
 from .compile_options import with_options
 from .proofs import given_inputs
-from .quantization import Against, Calibration, InputValues, Labels, Overlap, Threshold
+from .quantization import Against, Calibration, InputValues, Labels, Overlap, ResetState, Threshold
 from .shared import MISMATCH, Cc, Cflags, Model, Target, split_flags, working
 
 
@@ -30,6 +30,7 @@ def report(
     calibration: Calibration = None,
     overlap: Overlap = "refuse",
     threshold: Threshold = None,
+    reset_state: ResetState = False,
     cc: Cc = None,
     cflags: Cflags = "",
 ) -> None:
@@ -48,6 +49,7 @@ def report(
                 calibration=given_inputs(calibration, input_values),
                 overlap=overlap,
                 threshold=threshold,
+                reset_state=reset_state,
                 options=options,
                 progress=progress,
             )

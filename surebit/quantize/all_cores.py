@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..run.toolchain import Firmware, Toolchain, run_tool
@@ -11,14 +12,22 @@ from ..run.toolchain import Firmware, Toolchain, run_tool
 _SAMPLES_A_RUN, _MOST_RUNS = 64, 200
 
 
+@dataclass(frozen=True)
 class AllCores:
-    """A `Machine` that builds once, and answers in batches as they finish. A model with state gets a single run."""
+    """A `Machine` that builds once, and answers in batches as they finish.
+
+    A model with state gets one run for all the samples, or with `resets_state` one for each.
+    """
+
+    resets_state: bool
 
     def describe(self) -> str:
         return Toolchain().describe()
 
     def answers(self, firmware: Firmware, questions: Sequence[bytes], size: int) -> Iterator[bytes]:
-        batch = len(questions) if firmware.model.state_bytes else max(_SAMPLES_A_RUN, len(questions) // _MOST_RUNS)
+        batch = max(_SAMPLES_A_RUN, len(questions) // _MOST_RUNS)
+        if firmware.model.state_bytes:
+            batch = 1 if self.resets_state else len(questions)
         with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
             program = Toolchain().build_for_host(firmware, Path(folder))
 

@@ -22,7 +22,7 @@ _FACTORS = 1 + np.arange(16) * 2.0**-17
 def with_easy_ratios(weights: QuantizedWeights, x: Quantization, y: Quantization, per_tensor: bool) -> QuantizedWeights:
     """`x` and `y` are the grids of the layer's input and output. The codes stay as they are."""
     low, high = (ints(ends).ravel() for ends in sum_range(weights.codes, weights.bias, x))
-    if y.dtype != "int8" or not Bounds(low, high).fits(32).all():
+    if y.dtype != "int8" or not Bounds(low, high).fits(32).all() or x.scale * weights.scales.max() > y.scale:
         return weights
     sums = Bounds.uniform(low.min(), high.max(), 1) if per_tensor else Bounds(low, high)
     scales = [_easiest(weights.scales.flat[c], sums[c : c + 1], x, y) for c in range(len(sums.low))]

@@ -56,6 +56,7 @@ class Evaluation:
 
     samples: int
     overlapping: int | None
+    carried_state: bool
     accuracy: Share | None
     float_accuracy: Share | None
     changed: Share | None
@@ -75,16 +76,17 @@ def evaluate(
     calibration: Inputs | None = None,
     overlap: str = "refuse",
     threshold: float | None = None,
+    reset_state: bool = False,
     layer_samples: int = LAYER_SAMPLES,
     options: Options = DEFAULTS,
     progress: Progress = no_progress,
 ) -> Evaluation:
     """`against` is the float model. `calibration` is needed only for a model that `quantize_model` did not write."""
     file, source = read_model_file(model), contract_pipeline(options)(load(model, options))
-    traced = TracedModel(source, source_layers(file, source["main"]))
+    traced = TracedModel(source, source_layers(file, source["main"]), reset_state)
     inputs = traced.c.inputs
     whole, given = DataSet.read(data, inputs), read_labels(labels, data, inputs)
-    reference = FloatReference.read(against, inputs, options.input_shape) if against else None
+    reference = FloatReference.read(against, inputs, options.input_shape, reset_state) if against else None
     decide = Decider.of(traced.c.outputs[0], inputs[0], threshold, has_labels=given is not None)
     classes = None if given is None else _classes(decide, given, len(whole), is_asked=labels is not None)
 
@@ -95,7 +97,8 @@ def evaluate(
     test, classes = whole.only(kept), None if classes is None else classes[kept]
 
     outputs = _collected(traced.outputs(test.samples), "Running the C", len(test), progress)
-    result = Evaluation(len(test), overlapping, None, None, None, [], [], weak_channels(traced.main), 0, [])
+    weak = weak_channels(traced.main)
+    result = Evaluation(len(test), overlapping, traced.carries_state, None, None, None, [], [], weak, 0, [])
     if decide and classes is not None:
         result = replace(result, accuracy=Share.of(decide(outputs[0]) == classes))
     if reference:
@@ -105,7 +108,7 @@ def evaluate(
         elements = sum(math.prod(layer.shape) for layer in traced.c.layers)
         count = min(layer_samples, max(_MOST_TRACED_ELEMENTS // max(elements, 1), 1), len(test))
         # A model with state needs its samples in a row.
-        some = test.only(range(count) if traced.c.state_bytes else evenly_spaced(range(len(test)), count))
+        some = test.only(range(count) if traced.carries_state else evenly_spaced(range(len(test)), count))
         result = replace(result, layer_samples=count, layers=layer_errors(traced, some, reference, progress))
     return result
 
@@ -165,4 +168,5 @@ def _compared(
 
 
 def _output_error(values: NDArray, exact: NDArray) -> float:
-    return float(np.linalg.norm(values.ravel() - exact.ravel().astype(np.float64)) / (np.linalg.norm(exact) or 1))
+    exact = exact.ravel().astype(np.float64)
+    return float(np.linalg.norm(values.ravel() - exact) / (np.linalg.norm(exact) or 1))

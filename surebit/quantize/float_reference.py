@@ -34,10 +34,12 @@ class FloatReference(ABC):
     weights: list[FloatWeights]
 
     @staticmethod
-    def read(path: FilePath, ports: Sequence[Port], input_shapes: Sequence[Shape]) -> "FloatReference":
+    def read(
+        path: FilePath, ports: Sequence[Port], input_shapes: Sequence[Shape], resets_state: bool
+    ) -> "FloatReference":
         file = read_model_file(path)
         try:
-            self = _Onnx(file.data, input_shapes) if file.format == "onnx" else _Tflite(file.data)
+            self = _Onnx(file.data, input_shapes) if file.format == "onnx" else _Tflite(file.data, resets_state)
             if len(self.input_shapes) != len(ports):
                 raise SurebitError(f"it has {len(self.input_shapes)} inputs, but the quantized model has {len(ports)}")
             self._arranged([np.zeros(port.shape) for port in ports])
@@ -92,9 +94,9 @@ class _Onnx(FloatReference):
 
 
 class _Tflite(FloatReference):
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, resets_state: bool) -> None:
         check_runtime(_LITERT, "tflite")
-        self._data, self._model = data, read_model(data)
+        self._data, self._model, self._resets_state = data, read_model(data), resets_state
         if any(x.scales.size for operator in self._model.operators for x in operator.outputs):
             raise SurebitError("the model is already quantized; give the float model")
         self.input_shapes = [x.checked_shape() for x in self._model.inputs]
@@ -108,10 +110,13 @@ class _Tflite(FloatReference):
         return ({operators[i].outputs[0].name: x for i, x in layers.items()} for _, layers in self._run(samples))
 
     def _run(self, samples: Sequence[Sample]) -> Iterator[tuple[list[NDArray], dict[int, NDArray]]]:
-        # The runtime hands back every layer's tensor in a file, which must not grow with the data.
-        types = [x.dtype for x in self._model.inputs]
-        for start in range(0, len(samples), _SAMPLES_A_RUN):
-            some = [[*map(np.asarray, self._arranged(x), types)] for x in samples[start : start + _SAMPLES_A_RUN]]
+        tensors = (x for operator in self._model.operators for x in operator.inputs if x)
+        # The runtime hands back every layer's tensor in a file, which should not grow with the data.
+        batch, types = _SAMPLES_A_RUN, [x.dtype for x in self._model.inputs]
+        if any(x.is_variable or x.dtype == "resource" for x in tensors):
+            batch = 1 if self._resets_state else len(samples)
+        for start in range(0, len(samples), batch):
+            some = [[*map(np.asarray, self._arranged(x), types)] for x in samples[start : start + batch]]
             yield from run_runtime(_LITERT, self._data, {}, some)
 
 

@@ -34,10 +34,11 @@ class TracedModel:
     `described` has what the file says of each stored tensor that is one of its own.
     """
 
-    def __init__(self, source: IRModule, layers: Sequence[SourceLayer]) -> None:
+    def __init__(self, source: IRModule, layers: Sequence[SourceLayer], resets_state: bool) -> None:
         passes = [each for each in integer_pipeline().passes if each.info.name not in _HIDING_PASSES]
         lowered = tvm.transform.Sequential([*passes, FitLimits("host")])(source)
         self.c, self.main, self.layers = emit_c(lowered, "model"), source["main"], Layers(source["main"])
+        self._machine, self.carries_state = AllCores(resets_state), self.c.state_bytes > 0 and not resets_state
         self.views = {view_key(view): view for view in self.layers}
         self.described: dict[relax.Expr, SourceLayer] = {
             param: SourceLayer(port.name, None if port.is_float else port.quantization)
@@ -49,7 +50,7 @@ class TracedModel:
 
     def outputs(self, samples: Sequence[Sample]) -> Iterator[list[NDArray]]:
         """As real values."""
-        with closing(execute(self.c, samples, AllCores(), False)) as answers:
+        with closing(execute(self.c, samples, self._machine, False)) as answers:
             for answer in answers:
                 pairs = zip(self.c.outputs, answer, strict=True)
                 yield [
@@ -57,7 +58,7 @@ class TracedModel:
                 ]
 
     def traces(self, samples: Sequence[Sample]) -> Traces:
-        answers = list(execute(self.c, samples, AllCores(), True))
+        answers = list(execute(self.c, samples, self._machine, True))
         traces = {param: np.stack([x[i] for x in samples]) for i, param in enumerate(input_params(self.main))}
         for i, layer in enumerate(self.c.layers):
             if view := self.views.get((layer.index, layer.part)):

@@ -18,7 +18,7 @@ from .review import Review
 
 # Okabe and Ito's, which stay apart for colour-blind readers.
 _BLUE, _ORANGE, _GREEN, _GREY = "#0072b2", "#e69f00", "#009e73", "#cfd5dc"
-_INCHES_WIDE, _INCHES_A_ROW, _MOST_LABELS, _BAR = 4.6, 0.19, 48, 0.72
+_INCHES_WIDE, _INCHES_A_ROW, _MOST_LABELS, _BAR = 4.6, 0.19, 80, 0.72
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "surebit",

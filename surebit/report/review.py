@@ -7,10 +7,10 @@ from pathlib import Path
 from ..audit.analysis import Analysis, analyze
 from ..compiler import CompiledModel, FilePath, compile
 from ..frontends.model_file import read_model_file
-from ..options import DEFAULTS, Options
+from ..options import Options
 from ..quantize.evaluation import Evaluation
 from ..quantize.source_layers import source_layers
-from ..run import Progress, no_progress
+from ..run import Progress
 from ..run.bench import BenchReport, bench
 from ..run.check import CheckReport, check
 from .arena import Span, arena_over_time
@@ -41,12 +41,12 @@ class Review:
 
 def review(
     model: FilePath,
-    target: str = "cortex-m4",
-    options: Options = DEFAULTS,
-    evaluation: Evaluation | None = None,
-    cc: str | None = None,
-    cflags: Sequence[str] = (),
-    progress: Progress = no_progress,
+    target: str,
+    options: Options,
+    evaluation: Evaluation | None,
+    cc: str | None,
+    cflags: Sequence[str],
+    progress: Progress,
 ) -> Review:
     progress("Compiling", 0, 0)
     compiled, file = compile(model, target, options), read_model_file(model)

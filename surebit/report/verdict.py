@@ -39,7 +39,7 @@ class Verdict:
             return Verdict(False, "Failed: the C differs from the reference", [wrong, *warnings])
         exact = (
             f"The C equalled the reference in every layer on {checked.samples} samples, and on {checked.witnesses:,} "
-            "inputs that reach a layer's bounds, ties and saturation edges."
+            "inputs that reach bounds, ties and edges."
         )
         count = f", with {len(warnings)} warning{'s' * (len(warnings) > 1)}" * bool(warnings)
         return Verdict(True, f"Bit-exact and free of overflow{count}", [*warnings, sums, Finding("passed", exact)])

@@ -69,14 +69,19 @@ def test_a_float_tflite_file_as_the_reference(tmp_path):
     assert layer.float_tensor == "scores" and layer.errors.predicted == pytest.approx(expected, rel=0.05)
 
 
-def test_state_carries_through_all_the_samples(shared, tmp_path):
-    samples, outputs = stored_vectors(model := shared / "models" / "microwakeword_okay_nabu_v2_logit.tflite")
-    port = surebit.load(model)["main"].attrs["surebit.outputs"][0]
-    reals = float(port["scale"]) * (outputs.ravel().astype(int) - int(port["zero_point"]))
-    middle = np.median(reals) + float(port["scale"]) / 2
-    data = np.stack([x for (x,) in samples])
-    result = surebit.evaluate(model, data, labels=reals >= middle, threshold=middle, layer_samples=0)
-    assert 0 < (reals >= middle).sum() < len(reals) == result.accuracy.count
+@pytest.mark.parametrize("reset_state", [False, True])
+def test_state_is_carried_or_reset_as_in_tflite_micro(reset_state, shared):
+    model, runtime = shared / "models" / "tflm_mnist_lstm.tflite", pytest.importorskip("tflite_micro").runtime
+    interpreter, classes = runtime.Interpreter.from_file(str(model), arena_size=1 << 20), []
+    data = np.tile(np.stack([x for (x,) in stored_vectors(model)[0]]), (4, 1, 1, 1))
+    for sample in data:
+        if reset_state:
+            interpreter.reset()
+        interpreter.set_input(sample, 0)
+        interpreter.invoke()
+        classes.append(interpreter.get_output(0).argmax())
+    result = surebit.evaluate(model, data, labels=classes, reset_state=reset_state, layer_samples=0)
+    assert result.accuracy.count == len(data) > 64 and result.carried_state != reset_state
 
 
 def test_calibration_samples_in_the_test_data(models, example, tmp_path):

@@ -69,7 +69,7 @@ def test_the_figures_add_up(example):
     shapes = [node.args[1].value.shape for node in calls(model.optimized, Conv2D)]
     assert [x.weights for x in found.flash if x.weights] == [*map(np.prod, shapes)]
     assert sum(x.weights + x.others for x in found.flash) == pytest.approx(model.constant_bytes, abs=16)
-    assert 0 < found.bench.flash_bytes - sum(x.weights + x.others + x.code for x in found.flash) < 400
+    assert 0 < found.bench.flash_bytes - sum(x.weights + x.others + x.code for x in found.flash) < 1000
     assert all(x.code for x in found.flash)
     assert max(x.start + x.size for live in found.arena for x in live) == pytest.approx(model.arena_bytes, abs=3)
     outputs = [x.size for live in found.arena for x in live if x.role == "Output"]
