@@ -17,8 +17,8 @@ from ..frontends.onnx_file import read_graph
 from ..ops.interface import Port
 from ..ops.operator import Shape
 
-# These would make operators that surebit lacks, or rename the layers that settings refer to.
-_UNWANTED_FUSIONS = "LayerNormFusion", "LayerNormFusionL1", "MatMulAddFusion", "MatMul_BatchNormalization_Fusion"
+# These would rename the layers that settings refer to.
+_UNWANTED_FUSIONS = "MatMulAddFusion", "MatMul_BatchNormalization_Fusion"
 
 
 @contextmanager
