@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tvm import ir
 
 from ... import ops
-from ...numerics.bounds import Bounds
+from ...numerics.bounds import Bounds, bits_needed
 from ...numerics.layout import Layout, Shape, shared_loops
 from ...targets.instructions import dot_halves
 from ..builder import Builder, Expr, Index, Routine, address, as_expr, load, load_word
@@ -35,6 +35,13 @@ class MatrixPair:
         return self.x.layout.shape[-1]
 
     @property
+    def fits_halves(self) -> bool:
+        """Whether both operands, less their zero points, fit int16."""
+        operands = zip((self.x, self.y), self.operator.zero_points, strict=True)
+        centred = [end - zero for source, zero in operands for end in source.bounds]
+        return can_tune([self.x, self.y]) and bits_needed(min(centred), max(centred)) <= 16
+
+    @property
     def bounds(self) -> tuple[int, int]:
         """Of the sum at any point. Scratch rows end in a zero where the depth is odd."""
         x, y = (
@@ -60,7 +67,7 @@ def batch_matmul_kernel(pair: MatrixPair, head: Head, finish: Term, dtype: str, 
     read = [source.layout.broadcast((*batch, *source.layout.shape[-2:])) for source in (pair.x, pair.y)]
     rows, columns = read[0].strides[-2:], read[1].strides[:-3:-1]
     total_type, pitch = type_for(*pair.bounds), pair.depth + pair.depth % 2
-    paired = tuning.target.has("dot_halves") and total_type == "int32" and {pair.x.dtype, pair.y.dtype} == {"int8"}
+    paired = tuning.target.has("dot_halves") and total_type == "int32" and pair.fits_halves
     wide = [b.scratch(name, n * pitch, "int16") for name, n in (("rows", _TILE), ("columns", width)) if paired]
 
     def products(count: int) -> Routine:
