@@ -34,6 +34,8 @@ _SEEDS = {12: 3, 6: 3, 8: 3, 4: 1, 10: 1, 14: 1, 16: 1}
 SIZES = {"full": Size(16, 4, 1, _SEEDS), "smoke": Size(2, 2, 3, {12: 1})}
 # Whether the stream's writes wrap, and whether a projection follows each.
 VARIANTS = {"wrapping": (True, False), "saturating": (False, False), "projected": (True, True)}
+# Projected too, but trained in the range that the example's proof asks for, where there are bits enough.
+ROOMY, ROOMY_INTEGER_BITS, ROOMY_FROM = "roomy", 6, 12
 
 
 class Run(NamedTuple):
@@ -48,7 +50,9 @@ def runs(size: Size) -> Iterator[Run]:
     for seed in range(max(size.seeds_by_bits.values())):
         yield from (Run(variant, None, seed) for variant in ("wrapping", "projected"))
         for bits, seeds in size.seeds_by_bits.items():
-            yield from (Run(variant, bits, seed) for variant in VARIANTS if seed < seeds)
+            yield from (
+                Run(variant, bits, seed) for variant in [*VARIANTS, *[ROOMY] * (bits >= ROOMY_FROM)] if seed < seeds
+            )
 
 
 @cache
@@ -58,11 +62,13 @@ def _data(folder: Path | None, stride: int) -> list[digits.Digits]:
 
 def _stream(variant: str, bits: int) -> Format:
     """The paper's largest energy without projection, 6.26, suggests a range of 4."""
+    if variant == ROOMY:
+        return Format(bits, bits - 1 - ROOMY_INTEGER_BITS, wraps=True)
     return Format(bits, bits - 3, VARIANTS[variant][0])
 
 
 def _rows(run: Run, size: Size, mnist: Path | None) -> Iterator[dict]:
-    (training, held_out), projected = _data(mnist, size.stride), VARIANTS[run.variant][1]
+    (training, held_out), projected = _data(mnist, size.stride), run.variant == ROOMY or VARIANTS[run.variant][1]
     model = trained(
         training, run.bits and _stream(run.variant, run.bits), projected, size.epochs, run.seed, size.blocks
     )

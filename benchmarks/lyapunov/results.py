@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from pathlib import Path
-from statistics import mean, stdev
+from statistics import mean, median, stdev
 
 from matplotlib.figure import Figure
 
 METHODS = {"post-training": "Post-training quantization", "aware": "Quantization-aware training"}
-COLOURS = {"wrapping": "#d55e00", "saturating": "#009e73", "projected": "#0072b2"}
+COLOURS = {"wrapping": "#d55e00", "saturating": "#009e73", "projected": "#0072b2", "roomy": "#cc79a7"}
 # Hamadouche and Hussain's accuracies, on the full MNIST.
 PAPER = {
     ("post-training", "wrapping"): (6, 64.65),
@@ -27,9 +27,9 @@ def _accuracy(runs: list[dict]) -> str:
 
 def _table(groups: Groups, widths: list[int]) -> str:
     def row(label: str, bits: str, cells: list[list[dict]]) -> list[str]:
-        ends = cells[0], cells[-1]
-        overflows = (f"{mean(run['overflow'] for run in runs):.3g}" if bits else "" for runs in ends)
-        energies = (f"{max(run['energy'] for run in runs):.3g}" for runs in ends)
+        ends = cells[0], cells[2]
+        overflows = (f"{mean(run['overflow'] for run in runs):.4f}" if bits else "" for runs in ends)
+        energies = (f"{max(run['energy'] for run in runs):.2f}" for runs in ends)
         return [label, bits, *(_accuracy(runs) if runs else "" for runs in cells), *overflows, *energies]
 
     header = ["Method", "Bits", *map(str.capitalize, COLOURS)]
@@ -47,15 +47,17 @@ def _plot(groups: Groups, widths: list[int]) -> Figure:
     figure = Figure((9, 3.6), layout="constrained")
     for axes, (method, title) in zip(figure.subplots(1, 2, sharey=True), METHODS.items(), strict=True):
         for variant, colour in COLOURS.items():
-            values = [[run["accuracy"] for run in groups[method, variant, bits]] for bits in widths]
-            axes.plot(widths, list(map(mean, values)), "o-", color=colour, label=variant, markersize=4)
-            axes.vlines(widths, list(map(min, values)), list(map(max, values)), colour)
+            values = {bits: [run["accuracy"] for run in groups[method, variant, bits]] for bits in widths}
+            values = {bits: seeds for bits, seeds in values.items() if seeds}
+            axes.plot(list(values), list(map(median, values.values())), color=colour, label=variant)
+            for bits, seeds in values.items():
+                axes.plot([bits] * len(seeds), seeds, "o", color=colour, markersize=4)
             if point := PAPER.get((method, variant)):
                 axes.plot(*point, "*", color=colour, markersize=13, markeredgecolor="black", label=f"{variant}, paper")
         axes.set(title=title, xlabel="Bits", xticks=widths, ylim=(0, 100))
         axes.grid(alpha=0.3)
     figure.axes[0].set_ylabel("Held-out accuracy, %")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False)
     return figure
 
 
