@@ -38,7 +38,8 @@ class _Rounded(torch.autograd.Function):
 
 def _written(x: Tensor, to: Format) -> Tensor:
     """The gradient passes a rounding and a wrap, and stops where the value saturates."""
-    return _Rounded.apply(x if to.wraps else functional.hardtanh(x, *(end * to.scale for end in to.limits)), to)
+    low, high = (end * to.scale for end in to.limits)
+    return _Rounded.apply(x if to.wraps else functional.hardtanh(x, low, high), to)
 
 
 def as_array(x: Tensor) -> NDArray:
