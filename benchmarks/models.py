@@ -5,14 +5,13 @@ python benchmarks/models.py FOLDER [TABLE...], where FOLDER holds the models and
 
 import csv
 import functools
-import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
 
+from commands import cost
 from tables import publish
 
 import surebit
@@ -33,7 +32,9 @@ class Cost(NamedTuple):
         return peer.cycles / self.cycles, self.flash / peer.flash, self.ram / peer.ram
 
 
-compiled = functools.lru_cache(maxsize=len(MODELS))(surebit.compile)
+@functools.lru_cache(maxsize=len(MODELS))
+def compiled(path, target, options):
+    return surebit.compile(path, target, options)
 
 
 @functools.cache
@@ -72,8 +73,8 @@ def cores(folder):
 def models(folder):
     yield ["Model", "Cycles", "Flash bytes", "RAM bytes", "Speed", "Flash", "RAM"]
     for model in MODELS:
-        cost = ours(folder, model, "cortex-m4")
-        yield [model, *(f"{n:,}" for n in cost), *times(*cost.against(baseline(folder, model, "cortex-m4")))]
+        own = ours(folder, model, "cortex-m4")
+        yield [model, *(f"{n:,}" for n in own), *times(*own.against(baseline(folder, model, "cortex-m4")))]
 
 
 def goals(folder):
@@ -96,14 +97,11 @@ def widths(folder):
 
 
 def compiling(folder):
-    yield ["Model", "Seconds of CPU", "Peak memory, MiB"]
+    yield ["Model", "`compile`", "Memory", "`check`", "Memory"]
     for model in MODELS:
+        arguments = folder / f"{model}.tflite", "--target", "cortex-m4"
         with tempfile.TemporaryDirectory() as out:
-            command = ["surebit", "compile", folder / f"{model}.tflite", "--target", "cortex-m4", "-o", out]
-            _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-        if status:
-            raise SystemExit(f"{model} did not compile")
-        yield [model, f"{usage.ru_utime + usage.ru_stime:.1f}", f"{usage.ru_maxrss / 1024:.0f}"]
+            yield [model, *cost("compile", *arguments, "-o", out), *cost("check", *arguments)]
 
 
 TABLES = {table.__name__: table for table in (compiling, cores, models, goals, proofs, widths)}

@@ -4,14 +4,12 @@ python benchmarks/quantization.py FOLDER, where FOLDER holds resnet8_float.onnx,
 cifar10_test.npz. Needs Linux, for the memory figures.
 """
 
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
+from commands import cost
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 from tables import PAGE, publish
 
@@ -37,16 +35,6 @@ class Images(CalibrationDataReader):
 
     def get_next(self):
         return next(({"image": image[None]} for image in self.images), None)
-
-
-def cost(*args):
-    """Of a command, from the start of its process: seconds, and its largest process's memory."""
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "surebit", *args], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"surebit {args[0]} failed")
-    return [f"{time.perf_counter() - start:.0f} s", f"{usage.ru_maxrss / 1024:.0f} MiB"]
 
 
 def times(exact, calibration, test, work):
@@ -86,6 +74,5 @@ def quality(exact, calibration, test, work):
 if __name__ == "__main__":
     files = [Path(sys.argv[1], x) for x in ("resnet8_float.onnx", "cifar10_calibration.npz", "cifar10_test.npz")]
     with tempfile.TemporaryDirectory() as work:
-        # A new process starts with its parent's peak memory, so these come while that is small.
         times(*files, Path(work))
         quality(*files, Path(work))

@@ -3,8 +3,6 @@
 import io
 import math
 import re
-import zipfile
-import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -105,7 +103,10 @@ def read_numpy(data: bytes, choose: Callable[[list[str]], list[str]]) -> list[ND
         if isinstance(loaded, np.ndarray):
             return [loaded]
         return [loaded[name] for name in choose(loaded.files)]
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except SurebitError:
+        raise
+    # On a damaged file, NumPy and zipfile raise errors of a dozen unrelated types.
+    except Exception as error:
         raise SurebitError(
             "the file is not a whole .npy or .npz file of numbers; the name of a raw or CSV file ends in .bin or .csv"
         ) from error

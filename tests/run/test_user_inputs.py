@@ -85,6 +85,13 @@ def test_a_doubtful_csv_is_refused_with_its_cause(tmp_path, data, cause):
         read(tmp_path / "x.csv")
 
 
+def test_a_damaged_npy_header_is_refused(tmp_path):
+    np.save(path := tmp_path / "x.npy", CODES)
+    path.write_bytes(path.read_bytes().replace(b"}", b"\0"))
+    with pytest.raises(surebit.SurebitError, match="not a whole .npy"):
+        read(path)
+
+
 def test_whole_numbers_can_be_real_values(tmp_path):
     (tmp_path / "x.csv").write_text("1,2,3,4,5,6")
     assert read(tmp_path / "x.csv", values="real") == [[3, 5, 7, 9, 11, 13]]
