@@ -59,6 +59,8 @@ class InstructionSet(ABC):
     loop_registers: ClassVar[int] = 4
     # A lone pixel needs as many as this number of pixels do, or its loads cannot come in runs.
     operand_registers: ClassVar[int] = 1
+    # The bytes of the longest loop that a branch can close.
+    longest_loop: ClassVar[int] = 2**19
 
     @functools.cache  # noqa: B019
     def without(self, register: str) -> Self:

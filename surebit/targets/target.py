@@ -62,4 +62,5 @@ class Target:
                 raise SurebitError(f"the target {self.name} has no assembly that could use r9")
             isa = isa.without("r9")
         loop_bytes = _UNCACHED_LOOP_BYTES if options.optimize == "speed" else self.loop_bytes
+        loop_bytes = min(loop_bytes, isa.longest_loop) if isa else loop_bytes
         return replace(self, instruction_set=isa, loop_bytes=loop_bytes)

@@ -73,6 +73,7 @@ _CONDITIONAL_BRANCH_BYTES = 250
 @dataclass(frozen=True, eq=False)
 class Thumb1(Thumb):
     short_offsets = range(32)
+    longest_loop = 2040
 
     @property
     def tile_registers(self) -> int:

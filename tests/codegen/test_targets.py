@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from random_models import RandomModel, random_graph, side_by_side
 from support import WARNINGS, assert_checks, cli, noise, one_dense
+from tflite_writer import Tensor
 
 import surebit
 from surebit.ops.reference import run_reference
@@ -66,6 +67,17 @@ def test_ratios_with_many_ties_need_no_64_bits(path, target):
     compiled = surebit.compile(model.save(path), target, surebit.Options(rounding="onnx"))
     assert "wide_table" not in compiled.files["model.c"] and "finish" not in compiled.files["model.c"]
     assert surebit.check(compiled, random=4, cflags=WARNINGS).mismatch is None
+
+
+def test_gcc_12_keeps_a_layer_whose_loop_it_gives_a_null_base(path, tool):
+    model = RandomModel(0)
+    x = model.input((1, 9, 12, 16), 1 / 16, -90)
+    model.layer("L2_NORMALIZATION", [x], Tensor(x.shape, 1 / 128, 0), "L2NormOptions")
+    assert_checks(model.save(path), "cortex-m4", cc=tool("arm-none-eabi-gcc"))
+
+
+def test_a_loop_stays_within_the_reach_of_a_thumb_1_branch(path):
+    assert_checks(side_by_side(path, "conv", seed=2, count=6)[1], "cortex-m0plus", surebit.Options(optimize="speed"))
 
 
 def test_4_bit_weights_take_half_the_flash(path):

@@ -176,4 +176,6 @@ def _render(blocks: list[Block], names: dict[Register, str], spill_bytes: int, i
             largest_loop = max(largest_loop, sum(sizes[block.repeats_from :]))
         lines += [f"{index}:", *texts] if block.opens_loop else texts
         cycles += block.trips * isa.timing.cycles(_parsed(texts, isa))
+    if largest_loop > isa.longest_loop:
+        raise DoesNotFit
     return Assembly(lines, isa.clobbers(used), sum(sizes), largest_loop, cycles)
