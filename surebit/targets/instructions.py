@@ -117,6 +117,12 @@ def add_odd_bytes(halves: Expr, word: Expr) -> Expr:
 
 
 @_instruction
+def high_halves(a: Expr, b: Expr) -> Expr:
+    """The high half of a, then that of b."""
+    return _join(_lane(a, 1, 16), _lane(b, 1, 16))
+
+
+@_instruction
 def max_bytes(a: Expr, b: Expr) -> Expr:
     """The larger of each pair of signed bytes."""
     return _join(*(tirx.max(_lane(a, byte, 8), _lane(b, byte, 8)) for byte in range(4)))

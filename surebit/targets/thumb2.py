@@ -67,6 +67,7 @@ DSP_FORMS: Forms = {
     "unsigned_even_bytes": ("uxtb16 {d}, {0}",),
     "add_even_bytes": ("sxtab16 {d}, {0}, {1}",),
     "add_odd_bytes": ("sxtab16 {d}, {0}, {1}, ror #8",),
+    "high_halves": ("pkhtb {d}, {1}, {0}, asr #16",),
     "max_bytes": ("ssub8 {A}, {0}, {1}", "sel {d}, {0}, {1}"),
     "multiply_high_floor": ("smmla {d}, {0}, {1}, {2}",),
     "multiply_high": ("smmlar {d}, {0}, {1}, {2}",),

@@ -143,3 +143,10 @@ def test_tvm_runs_the_operator():
 def test_impossible_projections_are_refused(v_max, length):
     with pytest.raises(surebit.SurebitError, match="V_max|at most"):
         Projection(v_max, length, Quantization(1, 0))
+
+
+@pytest.mark.parametrize("reach", [2**11, 2**15])
+def test_pairs_of_16_bit_codes_share_a_store(reach):
+    module = projection_model(Projection(reach**2 / 9, 6, Quantization(1, 0, "int16")), runs=40)
+    compiled = surebit.compile(module, "cortex-m4", surebit.Options(input_range=[(-reach, reach - 1)]))
+    assert "pkhtb" in compiled.files["model.c"] and surebit.check(compiled).mismatch is None

@@ -17,6 +17,7 @@ from ...targets.instructions import (
     add_odd_bytes,
     dot_halves,
     even_bytes,
+    high_halves,
     odd_bytes,
     saturate_int8,
     upper_bytes,
@@ -182,6 +183,16 @@ def _scale(b: Builder, x: ir.Var, out: ir.Var, first: Index, gain: Expr, project
             b.store(out, at, zero_point + ((addend + (load(x, at) - zero_point) * gain) >> GAIN_BITS))
 
 
+def _scale_pairs(
+    b: Builder, x: ir.Var, out: ir.Var, first: Index, gain: Expr, projection: Projection, way: _Way
+) -> None:
+    """Twice the gain leaves each 16-bit code in a high half, so two codes share one shift and one store."""
+    doubled, addend = b.hold("doubled", gain * 2), b.hold("addend", _ONE)
+    for i in b.unrolled(projection.length // 2, max(way[0] // 4, 1), "i"):
+        at = first + i * 2
+        b.store_word(out, at, high_halves(*(addend + load(x, at + half) * doubled for half in range(2))))
+
+
 def projection_kernel(projection: Projection, size: int, bounds: Sequence[tuple[int, int]], tuning: Tuning) -> Kernel:
     """`bounds` are those of the state, and of the previous one if there is one."""
     length, b, pairs = projection.length, KernelBuilder(), zip(projection.quantizations, bounds, strict=True)
@@ -191,18 +202,21 @@ def projection_kernel(projection: Projection, size: int, bounds: Sequence[tuple[
     most = 1 if tuning.options.optimize == "size" else _UNROLLS[0] if tuning.target.instruction_set else 2
     ways = dict.fromkeys([(most, vector_lanes(tuning)), *((min(unroll, most), 1) for unroll in _UNROLLS)])
 
+    has_pairs = projection.state.dtype == "int16" and not projection.state.zero_point and length % 2 == 0
+    scale_run = _scale_pairs if has_pairs and tuning.target.has("high_halves") and vector_lanes(tuning) == 1 else _scale
+
     def whole(way: _Way) -> Routine:
         r = Builder()
         *own, roots, result = map(r.buffer_like, (*inputs, table, out))
         for run in r.loop(size // length, "run"):
             energies = [state.energy(r, x, run * length, way[0]) for x, state in zip(own, states, strict=True)]
-            _scale(r, own[0], result, run * length, _Gain(r, projection, roots).of(*energies), projection, way)
+            scale_run(r, own[0], result, run * length, _Gain(r, projection, roots).of(*energies), projection, way)
         return r.routine("runs", tuned=True)
 
     def one_run(way: _Way) -> Routine:
         r = Builder()
         x, given, result = map(r.buffer_like, (inputs[0], gain, out))
-        _scale(r, x, result, 0, r.hold("factor", load(given, 0)), projection, way)
+        scale_run(r, x, result, 0, r.hold("factor", load(given, 0)), projection, way)
         return r.routine("scale", tuned=True)
 
     if _is_narrow(projection) and all(state.dtype == "int32" for state in states):

@@ -57,6 +57,10 @@ def _add_bytes(first: int, halves: Value, word: Value) -> Lanes:
     return Lanes(sums)
 
 
+def _high_halves(*words: Value) -> Lanes:
+    return Lanes(tuple(Interval(word.interval.low >> 16, word.interval.high >> 16) for word in words))
+
+
 def _max_bytes(a: Value, b: Value) -> Value:
     byte = Interval.of_type("int8")
     if a.interval.within(byte) and b.interval.within(byte):
@@ -92,6 +96,7 @@ RULES: dict[str, Callable[..., Value]] = {
     "odd_bytes": partial(_bytes, 1),
     "add_even_bytes": partial(_add_bytes, 0),
     "add_odd_bytes": partial(_add_bytes, 1),
+    "high_halves": _high_halves,
     "max_bytes": _max_bytes,
     "pick": _pick,
 }
