@@ -202,7 +202,7 @@ def projection_kernel(projection: Projection, size: int, bounds: Sequence[tuple[
     most = 1 if tuning.options.optimize == "size" else _UNROLLS[0] if tuning.target.instruction_set else 2
     ways = dict.fromkeys([(most, vector_lanes(tuning)), *((min(unroll, most), 1) for unroll in _UNROLLS)])
 
-    has_pairs = projection.state.dtype == "int16" and not projection.state.zero_point and length % 2 == 0
+    has_pairs = states[0].is_paired and states[0].per_word == 2
     scale_run = _scale_pairs if has_pairs and tuning.target.has("high_halves") and vector_lanes(tuning) == 1 else _scale
 
     def whole(way: _Way) -> Routine:

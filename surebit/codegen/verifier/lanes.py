@@ -58,7 +58,7 @@ def _add_bytes(first: int, halves: Value, word: Value) -> Lanes:
 
 
 def _high_halves(*words: Value) -> Lanes:
-    return Lanes(tuple(Interval(word.interval.low >> 16, word.interval.high >> 16) for word in words))
+    return Lanes(tuple(binary(tirx.RShift, word.interval, Interval(16, 16), "int32") for word in words))
 
 
 def _max_bytes(a: Value, b: Value) -> Value:
