@@ -1,5 +1,7 @@
 """The `surebit` command."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -23,4 +25,7 @@ app.add_typer(project.app, name="project")
 def run() -> None:
     # TVM spends seconds on importing PyTorch wherever that is installed, and no command needs it.
     sys.modules["torch"] = None  # type: ignore[assignment]
+    # Looking for cycles among TVM's objects, as they load and at the exit, would take a fifth of a compilation.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     app(prog_name="surebit")

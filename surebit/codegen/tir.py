@@ -1,6 +1,5 @@
 """Reading the TIR that kernels are made of."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 import tvm_ffi
@@ -12,6 +11,9 @@ TUNED = "surebit.tuned"
 ASSEMBLY = "surebit.assembly"
 # Of a kernel whose C checks its proof: its own and its routines' expressions, each with its least and greatest value.
 BOUNDS = "surebit.bounds"
+
+# A factor for each variable of a linear index, with the constant term under None.
+Terms = dict[ir.Var | None, int]
 
 
 def dtype_of(value: tirx.Expr) -> str:
@@ -37,7 +39,7 @@ def is_variable(buffer: ir.Var) -> bool:
 
 def statements(body: tirx.Stmt) -> Iterator[tirx.Stmt]:
     if isinstance(body, tirx.SeqStmt):
-        for statement in body.seq:
+        for statement in body.seq[:]:
             yield from statements(statement)
     elif not (isinstance(body, tirx.Evaluate) and isinstance(body.value, tirx.IntImm)):
         yield body
@@ -57,7 +59,7 @@ def callees(kernel: tirx.PrimFunc) -> list[ir.GlobalVar]:
 
 def instruction_call(call: ir.Call) -> tuple[str, list[tirx.Expr]]:
     """A call's name and operands: one of `targets.instructions`, or a TIR builtin such as `tirx.reinterpret`."""
-    name, args = call.op.name, list(call.args)
+    name, args = call.op.name, call.args[:]
     return (args[0].value, args[1:]) if name == "tirx.call_pure_extern" else (name, args)
 
 
@@ -67,21 +69,21 @@ def first_index(access: ir.TensorLoad | tirx.BufferStore) -> tuple[tirx.Expr, in
     return (index.base, int(index.lanes)) if isinstance(index, tirx.Ramp) else (index, 1)
 
 
-def affine(index: tirx.Expr) -> Counter[ir.Var | None] | None:
-    """The index as a factor for each variable, with the constant term under None; or None if it has no such form."""
-    terms: Counter[ir.Var | None] = Counter()
-
-    def gather(part: tirx.Expr, factor: int) -> bool:
-        if isinstance(part, tirx.IntImm):
+def affine(index: tirx.Expr) -> Terms | None:
+    """None if the index has no such form."""
+    terms: Terms = {None: 0}
+    pending = [(index, 1)]
+    while pending:
+        part, factor = pending.pop()
+        kind = type(part)
+        if kind is tirx.IntImm:
             terms[None] += factor * part.value
-            return True
-        if isinstance(part, ir.Var):
-            terms[part] += factor
-            return True
-        if isinstance(part, tirx.Mul) and isinstance(part.b, tirx.IntImm):
-            return gather(part.a, factor * part.b.value)
-        if isinstance(part, tirx.Add | tirx.Sub):
-            return gather(part.a, factor) and gather(part.b, factor if isinstance(part, tirx.Add) else -factor)
-        return False
-
-    return terms if gather(index, 1) else None
+        elif kind is ir.Var:
+            terms[part] = terms.get(part, 0) + factor
+        elif kind is tirx.Add or kind is tirx.Sub:
+            pending += (part.b, factor if kind is tirx.Add else -factor), (part.a, factor)
+        elif kind is tirx.Mul and type(scale := part.b) is tirx.IntImm:
+            pending.append((part.a, factor * scale.value))
+        else:
+            return None
+    return terms

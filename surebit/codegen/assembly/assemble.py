@@ -21,6 +21,8 @@ from .schedule import Free, free_registers, is_overfull, schedule
 from .select import select
 from .spill import SLOT_BYTES, Holding, coldest_first, spill
 
+_CACHED_LINES = 2**15
+
 
 @dataclass(frozen=True)
 class Assembly:
@@ -89,9 +91,11 @@ def _assemble(routine: _Alike, isa: InstructionSet) -> Assembly | None:
     fewest = 0 if fits(0) else bisect_left(range(len(candidates)), True, 1, key=fits)
     best, failures = None, 0
     for count in range(min(fewest, len(candidates)), len(candidates) + 1):
-        failures += best is not None
+        failures, lengths = failures + (best is not None), list[int]()
         for longest in [Holding.THROUGH_LOOPS] + [Holding.CURSORS_THROUGH_LOOPS] * (count > 0 and isa.spare_spills > 0):
-            if (attempt := spilled(count, longest, Holding.FOR_ONE_USE)) is None:
+            attempt = spilled(count, longest, Holding.FOR_ONE_USE)
+            # Holding a value through a loop moves its load to another block, so equal lengths mean equal code.
+            if attempt is None or lengths == (lengths := [len(block.ops) for block in attempt[0]]):
                 continue
             scheduled = schedule(attempt[0], attempt[2], isa)
             with suppress(DoesNotFit):
@@ -148,13 +152,23 @@ def _texts(op: Op, names: Mapping[Register, str], isa: InstructionSet) -> list[s
     if isinstance(op.place, Memory):
         base = names[op.place.base] if op.place.base else "sp"
         at = f"[{base}, {names[op.place.ramp]}]" if op.place.ramp else isa.address(base, op.place.offset)
-    operands = (names[operand] for operand in op.operands if isinstance(operand, Register))
+    operands = [names[operand] for operand in op.operands if type(operand) is Register]
     text = op.template.format(*operands, d=op.result and names[op.result], e=op.second and names[op.second], at=at)
+    return _encoded(text, isa)
+
+
+@functools.lru_cache(maxsize=_CACHED_LINES)
+def _encoded(text: str, isa: InstructionSet) -> list[str]:
     return [line for part in text.split("; ") if part for line in isa.encodable(part)]
 
 
+@functools.lru_cache(maxsize=_CACHED_LINES)
+def _instruction(text: str, isa: InstructionSet) -> Line | None:
+    return None if text.startswith(".syntax") or text[-1] == ":" else isa.parse(text)
+
+
 def _parsed(texts: list[str], isa: InstructionSet) -> list[Line]:
-    return [isa.parse(text) for text in texts if not text.startswith(".syntax") and text[-1] != ":"]
+    return [line for text in texts if (line := _instruction(text, isa))]
 
 
 def _render(blocks: list[Block], names: dict[Register, str], spill_bytes: int, isa: InstructionSet) -> Assembly:
@@ -164,18 +178,20 @@ def _render(blocks: list[Block], names: dict[Register, str], spill_bytes: int, i
     for index, block in enumerate(blocks):
         texts = [*(enter if index == 0 else []), *(text for op in block.ops for text in _texts(op, names, isa))]
         texts += leave if block is blocks[-1] else []
-        sizes.append(sum(line.size for line in _parsed(texts, isa)))
+        parsed = _parsed(texts, isa)
+        sizes.append(sum(line.size for line in parsed))
         if block.repeats_from is not None:
             test = next(op for op in reversed(block.ops) if not op.place)
             tested = [
                 names[each] for each in ([test.result] if test.result else test.operands) if isinstance(each, Register)
             ]
             jump = isa.repeat(block.repeats_from, tested, sum(sizes[block.repeats_from :]))
-            texts, sizes[-1] = texts + jump, sizes[-1] + sum(line.size for line in _parsed(jump, isa))
+            texts, parsed = texts + jump, parsed + _parsed(jump, isa)
+            sizes[-1] = sum(line.size for line in parsed)
             cycles += (block.trips - blocks[index + 1].trips) * isa.timing.jump_cycles
             largest_loop = max(largest_loop, sum(sizes[block.repeats_from :]))
         lines += [f"{index}:", *texts] if block.opens_loop else texts
-        cycles += block.trips * isa.timing.cycles(_parsed(texts, isa))
+        cycles += block.trips * isa.timing.cycles(parsed)
     if largest_loop > isa.longest_loop:
         raise DoesNotFit
     return Assembly(lines, isa.clobbers(used), sum(sizes), largest_loop, cycles)

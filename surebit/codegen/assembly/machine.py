@@ -1,6 +1,6 @@
 """The back end's view of a routine: operations on as many registers as it likes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from typing import NamedTuple
@@ -83,12 +83,17 @@ class Op(NamedTuple):
     second: Register | None = None
     sums: str = ""
 
-    def reads(self) -> Iterator[Register]:
+    def reading(self, operands: Iterable[Operand]) -> "Op":
+        return Op(self.template, self.result, tuple(operands), *self[3:])
+
+    def reads(self) -> list[Register]:
+        found = []
         for operand in (*self.operands, self.place):
-            if isinstance(operand, Register):
-                yield operand
-            elif isinstance(operand, Memory):
-                yield from filter(None, (operand.base, operand.ramp))
+            if type(operand) is Register:
+                found.append(operand)
+            elif type(operand) is Memory:
+                found += filter(None, (operand.base, operand.ramp))
+        return found
 
 
 @dataclass(eq=False)

@@ -87,7 +87,7 @@ def _schedule_block(ops: list[Op], free: Free, isa: InstructionSet) -> list[Op]:
             if run <= earliest or not _reserve(free, operand, 2 * run, 2 * index):
                 run = index
             before[run].append(fetch(isa, holders[operand], operand))
-        rewritten.append(op._replace(operands=tuple(holders.get(operand, operand) for operand in op.operands)))
+        rewritten.append(op.reading([holders.get(each, each) for each in op.operands]) if fetched[index] else op)
         # A load may not pass a change to its cursor or a store through it.
         changed[op.place.base if isinstance(op.place, Memory) and not op.result else op.result] = index
     return [each for fetches, op in zip(before, rewritten, strict=True) for each in (*fetches, op)]

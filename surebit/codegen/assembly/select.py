@@ -3,7 +3,17 @@
 from tvm import ir, tirx
 
 from ...targets.instruction_set import InstructionSet
-from ..tir import affine, element_bytes, element_type, first_index, instruction_call, is_variable, statements
+from ..tir import (
+    Terms,
+    affine,
+    dtype_of,
+    element_bytes,
+    element_type,
+    first_index,
+    instruction_call,
+    is_variable,
+    statements,
+)
 from .forms import fetch, form_of, instantiate, with_constant
 from .machine import Access, Bank, Constant, DoesNotFit, Loop, Op, Operand, Register, bank_of
 
@@ -18,6 +28,7 @@ _BINARY = {
     tirx.Min: "min",
     tirx.Max: "max",
 }
+_REGISTER_TYPES = {f"{u}int{kind}" for u in ("", "u") for kind in ("8", "16", "32", "8x4", "16x2")}
 _COMMUTING = ("add", "multiply", "multiply_add")
 
 
@@ -101,7 +112,8 @@ class _Selector:
 
     def store(self, statement: tirx.BufferStore) -> None:
         if not is_variable(statement.buffer):
-            place = self.access(statement.buffer, statement, "store")
+            index, elements = first_index(statement)
+            place = self.access(statement.buffer, affine(index), elements, "store")
             value = self.operand(statement.value, byte=place.form.startswith("store.1"))
             if isinstance(value, Access) and (value.form, place.form) == ("load.int8", "store.1"):
                 # The sign is not needed, and on some cores it costs an instruction.
@@ -134,20 +146,22 @@ class _Selector:
             self.isa, f"{'start' if zeroing else 'multiply'}_sum.v{self.lanes}", total, [*factors, total]
         )
 
-    def access(self, buffer: ir.Var, node: ir.TensorLoad | tirx.BufferStore, action: str) -> Access:
-        (index, elements), size = first_index(node), element_bytes(buffer)
-        terms = affine(index)
-        lane_stride = terms.pop(self.lane, 0) * size if terms and self.lane is not None else 0
-        if terms is None or any(var is not None and var not in self.loops for var in terms):
-            raise DoesNotFit("an index is not linear in the loop counters")
-        strides = tuple((loop, terms[var] * size) for var, loop in self.loops.items() if terms[var])
+    def access(self, buffer: ir.Var, terms: Terms | None, elements: int, action: str) -> Access:
+        if terms is None:
+            raise DoesNotFit("an index is not linear")
+        size = element_bytes(buffer)
+        offset, lane_stride = terms.pop(None, 0) * size, 0 if self.lane is None else terms.pop(self.lane, 0) * size
+        factors = {self.loops.get(var): factor * size for var, factor in terms.items()}
+        if None in factors:
+            raise DoesNotFit("an index depends on more than the loop counters")
+        strides = tuple((loop, factors[loop]) for loop in self.loops.values() if factors.get(loop))
         kind = elements * size if action == "store" else "int32" if elements * size == 4 else element_type(buffer)
         form, ramp = f"{action}.{kind}" + f".v{self.lanes}" * (lane_stride != 0), None
         if lane_stride not in (0, elements * size):
             form, ramp = f"{form}.spread", self.ramp(lane_stride)
         form_of(self.isa, form)
         self.walked.add(buffer)
-        return Access(self.registers[buffer], terms[None] * size, form, strides, ramp)
+        return Access(self.registers[buffer], offset, form, strides, ramp)
 
     def ramp(self, stride: int) -> Register:
         if stride not in self.ramps:
@@ -171,12 +185,12 @@ class _Selector:
     def load(self, node: ir.TensorLoad) -> Operand:
         buffer = node.source
         if is_variable(buffer):
-            self.zeroed.pop(self.registers[buffer], None)
-            return self.registers[buffer]
+            self.zeroed.pop(register := self.registers[buffer], None)
+            return register
         index, elements = first_index(node)
         terms = affine(index)
         if elements > 1 or (terms is not None and not any(var in self.registers for var in terms)):
-            return self.access(buffer, node, "load")
+            return self.access(buffer, terms, elements, "load")
         self.looked_up.add(buffer)
         return self.emit(f"look_up.{element_type(buffer)}", [self.registers[buffer], self.operand(index)])
 
@@ -184,10 +198,10 @@ class _Selector:
         """Computes the value; if that takes an instruction, the last one may write to `into`."""
         if isinstance(value, ir.TensorLoad):
             return self.load(value)
-        if isinstance(value, ir.Var) and value in self.registers:
-            return self.registers[value]
-        if value.ty.dtype.bits > 32 or "int" not in str(value.ty.dtype):
-            raise DoesNotFit(f"no register for {value.ty.dtype}")
+        if isinstance(value, ir.Var) and (register := self.registers.get(value)):
+            return register
+        if (dtype := dtype_of(value)) not in _REGISTER_TYPES:
+            raise DoesNotFit(f"no register for {dtype}")
         if isinstance(value, tirx.IntImm):
             return Constant(value.value)
         if isinstance(value, tirx.Cast):
@@ -195,7 +209,7 @@ class _Selector:
             return self.operand(value.value, into, byte)
         if isinstance(value, ir.Call):
             name, args = instruction_call(value)
-            if name == "tirx.reinterpret" and "uint32" not in str(value.ty.dtype):
+            if name == "tirx.reinterpret" and dtype != "uint32":
                 return self.operand(args[0], into)
             if name == "pick" and self.lane is not None and args[0].same_as(self.lane):
                 return self.emit(name, [self.operand(arg) for arg in args[1:]], into, vector=True)

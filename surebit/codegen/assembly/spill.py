@@ -13,7 +13,7 @@ SLOT_BYTES = 4
 
 
 def _touched(op: Op) -> list[Register]:
-    return [*op.reads(), *([op.result] if op.result else [])]
+    return [*op.reads(), op.result] if op.result else op.reads()
 
 
 def coldest_first(blocks: list[Block], arguments: list[Register]) -> list[Register]:
