@@ -1,9 +1,9 @@
-"""Random graphs of every operator: TFLite Micro against the reference, and that against the C.
+"""Random graphs of every operator: TFLite Micro or onnxruntime against the reference, and that against the C.
 
 PYTHONPATH=examples python tests/graph_campaign.py TARGET FIRST_SEED SEEDS
 
-A seed is one model of several unconnected graphs, so that they share a build. It also picks the type, the goal and
-the compiler. A failure is shrunk to the graph and the fewest layers that still show it.
+A seed is one model of several unconnected graphs, so that they share a build. It also picks the format, the type, the
+goal and the compiler. A failure is shrunk to the graph and the fewest layers that still show it.
 """
 
 import itertools
@@ -14,8 +14,12 @@ import tempfile
 import traceback
 import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import onnx
+import random_onnx
+from onnx_models import ours
 from random_models import RandomModel
 from random_operators import MAKERS, outputs_of
 from support import WARNINGS, assert_equals_tflite_micro
@@ -30,18 +34,23 @@ DIFFERS = 3
 HEAVY = ["CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD"] * 6
 
 
-def model_of(path, seed, graphs=range(GRAPHS), layers=LAYERS):
-    model, outputs = RandomModel(seed, "int16" if seed % 5 == 4 else "int8"), []
-    kinds = [kind for kind in (*MAKERS, *HEAVY) if model.dtype in MAKERS[kind][1]]
+class Trial(NamedTuple):
+    """`fault` says what is wrong. Where the oracle refuses the model, the C is still compared with the reference."""
+
+    fault: object
+    has_oracle: bool = True
+
+
+def _grown(model, seed, graphs, layers, is_usable, add_layer):
+    outputs = []
     for graph in graphs:
         model.rng = np.random.default_rng([seed, graph])
         made = [model.random_input()]
         for _ in range(layers):
-            usable = [x for x in made if x.dtype == model.dtype and x.scale and x.shape and math.prod(x.shape) < 6000]
-            x = model.pick(*[usable[-1]] * 4, model.pick(*usable)) if usable else made[0]
-            made += outputs_of(MAKERS[model.pick(*kinds)][0](model, x))
+            usable = [x for x in made if is_usable(x) and math.prod(x.shape) < 6000]
+            made += add_layer(model.pick(*[usable[-1]] * 4, model.pick(*usable)) if usable else made[0])
         outputs += [made[-1], model.pick(*made[1:])]
-    return model.save(path, *dict.fromkeys(outputs))
+    return list({id(y): y for y in outputs}.values())
 
 
 def _ask_tflite_micro(path):
@@ -52,45 +61,65 @@ def _ask_tflite_micro(path):
         sys.exit(DIFFERS)
 
 
-def oracle_status(path):
-    """In a process of its own, since TFLite Micro aborts on some models."""
-    oracle = multiprocessing.get_context("fork").Process(target=_ask_tflite_micro, args=[path])
+def write_tflite(path, seed, graphs, layers):
+    model = RandomModel(seed, "int16" if seed % 5 == 4 else "int8")
+    kinds = [kind for kind in (*MAKERS, *HEAVY) if model.dtype in MAKERS[kind][1]]
+
+    def add_layer(x):
+        return outputs_of(MAKERS[model.pick(*kinds)][0](model, x))
+
+    outputs = _grown(model, seed, graphs, layers, lambda x: x.dtype == model.dtype and x.scale and x.shape, add_layer)
+    # In a process of its own, since TFLite Micro aborts on some models.
+    oracle = multiprocessing.get_context("fork").Process(target=_ask_tflite_micro, args=[model.save(path, *outputs)])
     oracle.start()
     oracle.join()
-    return oracle.exitcode
+    assert oracle.exitcode != DIFFERS, "the reference is not TFLite Micro's"
+    return oracle.exitcode == 0
 
 
-def fault(path, seed, target, status=None):
-    """What is wrong, or None."""
-    if (oracle_status(path) if status is None else status) == DIFFERS:
-        return "the reference is not TFLite Micro's"
+def write_onnx(path, seed, graphs, layers):
+    model = random_onnx.RandomOnnx((np.int8, np.uint8, np.int8, np.uint8, np.int16)[seed % 5])
+    outputs = _grown(model, seed, graphs, layers, bool, lambda x: [model.pick(*random_onnx.MAKERS)(model, x)])
+
+    def answers(tensors):
+        onnx.save(model.model(tensors), path)
+        return dict(zip((y.name for y in tensors), ours(path, {x.name: x.values for x in model.inputs}), strict=True))
+
+    random_onnx.assert_near_onnxruntime(model, everything := answers([layer.output for layer in model.layers]))
+    for name, values in answers(outputs).items():
+        assert np.array_equal(values, everything[name]), f"{name} changes when other tensors are outputs"
+    return True
+
+
+def trial(path, seed, target, graphs=range(GRAPHS), layers=LAYERS):
     core = TARGETS[target].core
     cc = (core.gcc if core else "gcc") if seed // len(GOALS) % 2 else None
     try:
+        has_oracle = (write_onnx if seed % 3 == 2 else write_tflite)(path, seed, graphs, layers)
         model = surebit.compile(path, target, surebit.Options(optimize=GOALS[seed % len(GOALS)]))
-        return surebit.check(model, random=1, seed=seed, cc=cc, cflags=WARNINGS).mismatch
+        return Trial(surebit.check(model, random=1, seed=seed, cc=cc, cflags=WARNINGS).mismatch, has_oracle)
     except Exception:
-        return traceback.format_exc(-2)
+        return Trial(traceback.format_exc(-2))
 
 
 def shrunk(path, seed, target):
     for layers, graph in itertools.product(range(1, LAYERS + 1), range(GRAPHS)):
-        if found := fault(model_of(path, seed, [graph], layers), seed, target):
+        if found := trial(path, seed, target, [graph], layers).fault:
             return f"graph {graph}, {layers} layers: {found}"
-    return f"only as a whole: {fault(model_of(path, seed), seed, target)}"
+    return f"only as a whole: {trial(path, seed, target).fault}"
 
 
 def main(target, first, count):
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as folder:
-        path, failed, alone = Path(folder, "model.tflite"), 0, 0
+        path, failed, refused = Path(folder, "model"), 0, 0
         for seed in range(first, first + count):
-            status = oracle_status(model_of(path, seed))
-            alone += status not in (0, DIFFERS)
-            if fault(path, seed, target, status):
+            fault, has_oracle = trial(path, seed, target)
+            refused += not has_oracle
+            if fault:
                 failed += 1
                 print(f"{target}, seed {seed}, {shrunk(path, seed, target)}", flush=True)
-    print(f"{target}: {count * GRAPHS:,} graphs in {count:,} models; {failed} failed; TFLite Micro refused {alone}")
+    print(f"{target}: {count * GRAPHS:,} graphs in {count:,} models; {failed} failed; the oracle refused {refused}")
     return failed
 
 

@@ -8,10 +8,10 @@ import pytest
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize(("seed", "target"), [(0, "host"), (1, "cortex-m4"), (2, "cortex-m0plus"), (9, "host")])
+@pytest.mark.parametrize(("seed", "target"), [(0, "host"), (1, "cortex-m4"), (2, "cortex-m0plus"), (5, "cortex-m4"), (9, "host")])
 def test_random_graphs(path, seed, target):
     pytest.importorskip("tflite_micro")
-    assert not graph_campaign.fault(graph_campaign.model_of(path, seed), seed, target)
+    assert not graph_campaign.trial(path, seed, target).fault
 
 
 def test_damaged_files(tool):

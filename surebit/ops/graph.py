@@ -27,7 +27,7 @@ class Node:
 
     @property
     def args(self) -> list[relax.Expr]:
-        return list(self.value.args)
+        return self.value.args[:]
 
     @property
     def notes(self) -> dict[str, Any]:
@@ -38,7 +38,7 @@ class Node:
 
 def nodes(function: relax.Function) -> Iterator[Node]:
     for block in function.body.blocks:
-        for binding in block.bindings:
+        for binding in block.bindings[:]:
             yield Node.of(binding.var, binding.value)
 
 
@@ -74,7 +74,7 @@ class _Rewriter(relax.PyExprMutator):
         node = Node.of(binding.var, binding.value)
         value = self.visit_expr(binding.value)
         if node.operator:
-            args = list(value.args)
+            args = value.args[:]
             replacement = self.rule(node, node.operator, args)
             # A fresh call has its type inferred again, which its operands' new types may change.
             value = node.operator(*args, **node.notes) if replacement is None else replacement

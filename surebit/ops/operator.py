@@ -31,11 +31,11 @@ class Operand:
 
 def plain(attribute: Any) -> Any:
     """An attribute as it was before TVM stored it."""
-    return tuple(map(plain, attribute)) if isinstance(attribute, ir.Array) else attribute
+    return tuple(map(plain, attribute[:])) if isinstance(attribute, ir.Array) else attribute
 
 
 def shape_of(tensor: relax.Expr) -> Shape:
-    return tuple(int(size) for size in tensor.ty.shape)
+    return tuple(map(int, tensor.ty.shape.values[:]))
 
 
 def dtype_of(tensor: relax.Expr) -> str:

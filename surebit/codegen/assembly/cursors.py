@@ -90,8 +90,8 @@ class _Walker:
                 # One position cannot serve all of them, so an operand goes to a register first.
                 early = accesses[0] if accesses[0] in op.operands else far
                 holder = Register(bank_of(early))
-                operands = (holder if operand == early else operand for operand in op.operands)
-                self.walk([fetch(self.isa, holder, early), op.reading(operands)])
+                from_holder = op.reading(holder if operand == early else operand for operand in op.operands)
+                self.walk([fetch(self.isa, holder, early), from_holder])
                 return
         operands = tuple(self.memory(operand) if isinstance(operand, Access) else operand for operand in op.operands)
         place = self.memory(op.place) if isinstance(op.place, Access) else None
