@@ -1,7 +1,7 @@
 """A small back end from a routine's TIR to one block of assembly.
 
 C compilers spill in a tile that needs every register, and do not group loads as the core's pipeline wants.
-The stages, in order: `select`, `cursors`, `park`, `spill`, `schedule`, `allocate`; `assemble` runs them.
+The stages, in order: `select`, `cursors`, `park`, `spill`, `hold`, `schedule`, `allocate`; `assemble` runs them.
 """
 
 from .assemble import Assembly, Estimate, assemble, estimate

@@ -15,6 +15,7 @@ from ...targets.target import Target
 from .allocate import allocate
 from .cursors import place_cursors
 from .forms import fetch
+from .hold import hold_longer
 from .machine import Access, Bank, Block, Constant, DoesNotFit, Memory, Op, Register, bank_of
 from .park import park
 from .schedule import Free, free_registers, is_overfull, schedule
@@ -79,6 +80,10 @@ def _assemble(routine: _Alike, isa: InstructionSet) -> Assembly | None:
             free = free_registers(code, incoming, banks)
             overfull = [i for i, own in enumerate(free) if is_overfull(own)]
             if not overfull:
+                if count and Holding.FOR_ONE_USE in holdings:
+                    for i, holding in enumerate(holdings):
+                        code[i] = hold_longer(code[i], free[i]) if holding is Holding.FOR_ONE_USE else code[i]
+                    free = free_registers(code, incoming, banks)
                 return code, incoming, free
             if not count or any(holdings[i] is shortest for i in overfull):
                 return None

@@ -43,7 +43,7 @@ def schedule(blocks: list[Block], free: list[Free], isa: InstructionSet) -> list
     return [replace(block, ops=_schedule_block(block.ops, own, isa)) for block, own in zip(blocks, free, strict=True)]
 
 
-def _reserve(free: Free, operand: Operand, start: int, stop: int, spare: int = 0) -> bool:
+def reserve(free: Free, operand: Operand, start: int, stop: int, spare: int = 0) -> bool:
     counts = free[bank_of(operand)]
     if min(counts[start:stop], default=spare + 1) <= spare:
         return False
@@ -65,7 +65,7 @@ def _schedule_block(ops: list[Op], free: Free, isa: InstructionSet) -> list[Op]:
     for later, earlier, held in gaps:
         # Holding a value for long saves one load, and would shorten every run of loads on the way.
         spare = _RUN_REGISTERS * (isa.spare_spills > 0 and later - earlier > _LONG_GAP)
-        if _reserve(free, held, 2 * earlier + 1, 2 * later, spare):
+        if reserve(free, held, 2 * earlier + 1, 2 * later, spare):
             kept.add((later, held))
 
     before: list[list[Op]] = [[] for _ in ops]
@@ -84,7 +84,7 @@ def _schedule_block(ops: list[Op], free: Free, isa: InstructionSet) -> list[Op]:
                 # The latest gap between two operations that has no load yet.
                 run = next((i for i in range(index, -1, -1) if not before[i] and not ops[i].place), index)
             earliest = max(changed.get(operand.base, -1), changed.get(operand.ramp, -1) if operand.ramp else -1)
-            if run <= earliest or not _reserve(free, operand, 2 * run, 2 * index):
+            if run <= earliest or not reserve(free, operand, 2 * run, 2 * index):
                 run = index
             before[run].append(fetch(isa, holders[operand], operand))
         rewritten.append(op.reading([holders.get(each, each) for each in op.operands]) if fetched[index] else op)

@@ -68,26 +68,28 @@ def spill(
             stays = block.repeats_from == number and (
                 holding is Holding.THROUGH_LOOPS or (holding is Holding.CURSORS_THROUGH_LOOPS and is_cursor)
             )
+            slot = slots[register]
             for run in [[index] for index in at] if holding is Holding.FOR_ONE_USE else [at]:
                 writes = [index for index in run if ops[index].result is register]
                 # What is only read is left to the scheduler, like any other value in memory.
-                holder = Register(prefers_short=True) if stays or writes or is_cursor else slots[register]
+                holder = Register(prefers_short=True) if stays or writes or is_cursor else slot
+                slot = slot._replace(epoch=slot.epoch + 1) if writes else slot
                 if isinstance(holder, Register) and register in ops[run[0]].reads():
                     (result[number - 1].ops if stays else before[run[0]]).append(fetch(isa, holder, slots[register]))
                 # A loop's counter is dead once the loop ends.
                 if isinstance(holder, Register) and writes and not (stays and writes[-1] == len(ops) - 1):
                     (result[number + 1].ops if stays else after[writes[-1]]).append(saving(register, holder))
                 for index in run:
-                    ops[index] = _renamed(ops[index], register, holder)
+                    ops[index] = renamed(ops[index], register, holder)
         for index, op in enumerate(ops):
             result[number].ops += [*before.get(index, ()), op, *after.get(index, ())]
     return result
 
 
-def _renamed(op: Op, register: Register, holder: Register | Memory) -> Op:
-    def renamed(part: Any) -> Any:
-        if isinstance(part, Memory) and part.base is register:
-            return part._replace(base=renamed(register))
+def renamed(op: Op, register: Register, holder: Register | Memory) -> Op:
+    def moved(part: Any) -> Any:
+        if type(part) is Memory and part.base is register:
+            return Memory(moved(register), *part[1:])
         return holder if part is register else part
 
-    return op._replace(result=renamed(op.result), operands=tuple(map(renamed, op.operands)), place=renamed(op.place))
+    return Op(op.template, moved(op.result), tuple(map(moved, op.operands)), moved(op.place), op.second, op.sums)
