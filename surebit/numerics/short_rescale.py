@@ -57,6 +57,10 @@ class ShortRescale:
     def half(self) -> int:
         return 0 if self.floors else 2**31
 
+    @property
+    def bump_counts(self) -> Ints:
+        return 0 * self.shift if self.bumps is None else (self.bumps != self.past_range).sum(0)
+
 
 def _scaled(short: ShortRescale, offset_sum: Ints) -> Ints:
     return (((offset_sum << short.gain) * short.multiplier + short.half) >> 32) + short.addend
@@ -212,10 +216,12 @@ class _Problem:
         contract, ones = self.stairs.contract, np.ones_like(self.room.low)
         multiplier, _, shift = contract.rescale.double_rounding or (0 * ones, None, 0 * ones)
         addend = (1 << shift >> 1) + ((contract.zero_point - self.base) << shift)
-        short = ShortRescale(0 * ones, ones, multiplier, addend, shift, nudge, self.base)
+        # A ratio of 1 or more needs more gain, since a multiplier stands for less than a half.
+        gain = ones * np.clip(1 - self.finest_shifts(ones).min(), 1, _MAX_WEIGHT_GAIN)
+        short = ShortRescale(0 * ones, gain, multiplier, addend, shift, nudge, self.base)
         wrong = ~self.proves(short)
         return self.fit_lines(
-            replace(short, shift=np.where(wrong, self.finest_shifts(ones), shift)),
+            replace(short, shift=np.where(wrong, self.finest_shifts(gain), shift)),
             wrong,
             not contract.rescale.double_rounding,
         )

@@ -92,7 +92,7 @@ class _Lowering:
             if widths.block < widths.total:
                 info = replace(info, block_bits=widths.block, block_terms=widths.block_terms)
         self.count += 1
-        function, routines = kernel.named(info.label)
+        function, routines = kernel.named(info.label, info.kind.lower())
         function = function.with_attr(LAYER, {key: value for key, value in asdict(info).items() if value is not None})
         function = function.with_attr(LEADS, [[lead.start, lead.stop] for lead in kernel.leads])
         function = function.with_attr(HOMES, list(layer.homes.items()))

@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 from onnx.reference import ReferenceEvaluator
 from onnx_models import codes, model_of, onnxruntime_outputs, ours, saved
-from support import assert_checks, calls
+from support import WARNINGS, assert_checks, calls
 
 import surebit
 from surebit import ops
@@ -69,6 +69,19 @@ def test_convolution(tmp_path, x_shape, w_shape, window, x_type, w_type):
     assert_equal(tmp_path, bodies, inputs, constants)
     if w_type == np.uint8 and "group=8" in window:
         assert_checks(tmp_path / "model.onnx", "cortex-m4")
+
+
+@pytest.mark.parametrize("target", ["host", "cortex-m4", "cortex-m55", "cortex-m0plus"])
+@pytest.mark.parametrize(("multiplier", "window"), [(1, "pads=[1,1,1,1]"), (1, "strides=[1,1]"), (2, "strides=[1,1]")])
+def test_a_depthwise_channel_with_many_ties_gets_its_own_routine(tmp_path, tool, target, multiplier, window):
+    tool("qemu-system-arm")
+    inputs, constants = operands((2, 16, 20, 20), (16 * multiplier, 1, 3, 3), 16 * multiplier, np.int8, np.int8)
+    constants["ws"][5] = constants["ys"] / constants["xs"] * 21 / 4096
+    body = f"y = QLinearConv<group=16, {window}>(x, xs, xz, w, ws, wz, ys, yz, b)"
+    model = surebit.compile(
+        saved(model_of(body, inputs, constants), tmp_path), target, surebit.Options(optimize="speed")
+    )
+    assert "is_rare" in model.files["model.c"] and surebit.check(model, random=2, cflags=WARNINGS).passed
 
 
 @pytest.mark.parametrize(("x_type", "w_type"), TYPES)

@@ -13,7 +13,7 @@ from tvm import ir, tirx
 
 from ...options import Options
 from ...targets.target import Target
-from ..assembly import Assembly, assemble
+from ..assembly import assemble
 from ..builder import Builder, Routine
 from ..tir import TUNED, callees
 
@@ -44,9 +44,9 @@ class Kernel:
     leads: Sequence[range]
     widths: Widths | None = None
 
-    def named(self, prefix: str) -> tuple[tirx.PrimFunc, dict[ir.GlobalVar, tirx.PrimFunc]]:
-        """The function and its routines, with names for the routines that are unique in a module."""
-        seen: Counter[str] = Counter()
+    def named(self, prefix: str, kind: str) -> tuple[tirx.PrimFunc, dict[ir.GlobalVar, tirx.PrimFunc]]:
+        """The function and its routines, whose names are unique in a module and differ from `PREFIX_KIND`."""
+        seen = Counter([kind])
         renamed = {}
         for var in self.routines:
             seen[var.name_hint] += 1
@@ -102,25 +102,20 @@ class Tuning:
         assembly = assemble(routine, self.target) if routine.attrs.get(TUNED) else None
         return assembly.largest_loop <= self.target.loop_bytes if assembly else not routine.attrs.get(TUNED)
 
-    def price(self, kernel: Kernel, calls: int) -> float:
-        """The cycles of that many calls of each routine, with their size priced in. Plain C is beyond any price."""
-        made = [assemble(each, self.target) if each.attrs.get(TUNED) else None for each in kernel.routines.values()]
-        return sum(self._price(each, calls) if each else math.inf for each in made)
-
-    def _price(self, assembly: Assembly, calls: int) -> float:
-        return calls * assembly.cycles + self.byte_cycles * assembly.size
+    def price(self, routine: Routine, calls: int) -> float:
+        """The cycles of that many calls, with the routine's size priced in. Plain C is beyond any price."""
+        assembly = assemble(routine.function, self.target) if routine.function.attrs.get(TUNED) else None
+        return calls * assembly.cycles + self.byte_cycles * assembly.size if assembly else math.inf
 
     def cheapest(self, candidates: Iterable[Routine], calls: int = 1, tries: int = 1) -> Routine:
         """Of the first `tries` candidates that fit the target, the cheapest; or the last if none fits."""
-        fitting: list[tuple[Routine, Assembly]] = []
+        fitting: list[Routine] = []
         for routine in candidates:
             if self.target.instruction_set is None:
                 break
             assembly = assemble(routine.function, self.target)
             if assembly and assembly.largest_loop <= self.target.loop_bytes:
-                fitting.append((routine, assembly))
+                fitting.append(routine)
                 if len(fitting) == tries:
                     break
-        if not fitting:
-            return routine
-        return min(fitting, key=lambda pair: self._price(pair[1], calls))[0]
+        return min(fitting, key=lambda each: self.price(each, calls), default=routine)

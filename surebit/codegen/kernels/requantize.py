@@ -123,6 +123,14 @@ class Requantizer:
             | {f"bump{i}": row for i, row in enumerate(bumps)}
         )
 
+    @property
+    def bump_counts(self) -> Ints:
+        return self.short.bump_counts if self.short else np.zeros(self.channels, np.int64)
+
+    def names(self, bumps: int) -> list[str]:
+        """The columns that a channel with at most this many bumps needs."""
+        return list(self.columns)[: len(self.columns) - self.bump_counts.max() + bumps]
+
     def add_to(self, table: Table, lane: int) -> None:
         for name, values in self.columns.items():
             # A load is quicker than building a 32-bit constant, which pays only by the flash that it saves.
@@ -131,11 +139,10 @@ class Requantizer:
 
     def read(self, records: Records, row: Index, lane: int, index: Index = 0) -> list[Expr]:
         """`index` picks among the channels of one record. Bumps that it has in no record are left out."""
-        names = list(self.columns)
-        if self.short and self.short.bumps is not None and isinstance(index, int):
-            unused = (self.short.bumps == self.short.past_range).reshape(len(self.short.bumps), records.rows, -1)
-            names = names[: len(names) - unused[..., index].all(1).sum()]
-        return [records.read(row, (lane, name), index) for name in names]
+        counts = self.bump_counts
+        if counts.any() and isinstance(index, int):
+            counts = counts.reshape(records.rows, -1)[:, index]
+        return [records.read(row, (lane, name), index) for name in self.names(counts.max())]
 
     def code(self, b: Builder, held: Expr, constants: list[Expr]) -> Expr:
         """`constants` are one channel's values of `columns`."""
