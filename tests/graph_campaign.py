@@ -6,6 +6,7 @@ A seed is one model of several unconnected graphs, so that they share a build. I
 goal and the compiler. A failure is shrunk to the graph and the fewest layers that still show it.
 """
 
+import gc
 import itertools
 import math
 import multiprocessing
@@ -111,6 +112,7 @@ def shrunk(path, seed, target):
 
 def main(target, first, count):
     warnings.simplefilter("ignore")
+    gc.set_threshold(100_000)
     with tempfile.TemporaryDirectory() as folder:
         path, failed, refused = Path(folder, "model"), 0, 0
         for seed in range(first, first + count):

@@ -8,7 +8,9 @@ import pytest
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize(("seed", "target"), [(0, "host"), (1, "cortex-m4"), (2, "cortex-m0plus"), (5, "cortex-m4"), (9, "host")])
+@pytest.mark.parametrize(
+    ("seed", "target"), [(0, "host"), (1, "cortex-m4"), (2, "cortex-m0plus"), (5, "cortex-m4"), (9, "host")]
+)
 def test_random_graphs(path, seed, target):
     pytest.importorskip("tflite_micro")
     assert not graph_campaign.trial(path, seed, target).fault

@@ -134,7 +134,6 @@ def emit_c(module: IRModule, name: str, options: Options = DEFAULTS) -> CModel:
         "layers": layers,
         "state": state,
         "counted": main.attrs.get(COUNTED, ()),
-        "math": [helper for helper in functions.helpers if helper in ("expf", "logf")],
         "views": {dtype: view for dtype, view in ARENA_VIEWS.items() if dtype in {*arena_types, *_ALWAYS_VIEWED}},
         "needs_barriers": len(arena_types - {"int8", "uint8"}) > 1,
     }

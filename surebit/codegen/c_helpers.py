@@ -18,6 +18,10 @@ def _own_helpers() -> dict[str, str]:
     const union { float value; int32_t bits; } both = {value};
     return both.bits;
 }""",
+        "bits_float": """float bits_float(int32_t bits) {
+    const union { int32_t bits; float value; } both = {bits};
+    return both.value;
+}""",
     }
     for suffix, kind in (("32", "int32_t"), ("64", "int64_t"), ("_float", "float")):
         for name, symbol in (("min", "<"), ("max", ">")):
@@ -57,7 +61,7 @@ def _meaning(instruction: Instruction, printer: CPrinter) -> str:
 
 
 def helper_definitions(names: Iterable[str], prefix: str) -> list[str]:
-    """The named helpers, each after those that it calls. Any other name is the C library's."""
+    """The named helpers, each after those that it calls."""
     own, definitions = _own_helpers(), {}
     for name in sorted(names):
         if name in own:

@@ -202,8 +202,8 @@ class CPrinter:
         if name == "tirx.address_of":
             element = self._element(args[0].source, args[0])[0]
             return (element.removesuffix("[0]"), _ATOM) if element.endswith("[0]") else (f"&{element}", _PREFIX)
-        if name == "tirx.reinterpret" and dtype_of(args[0]) == "float32":
-            return self._call("float_bits", *args), _ATOM
+        if name == "tirx.reinterpret" and "float32" in (dtype_of(args[0]), dtype_of(call)):
+            return self._call("bits_float" if dtype_of(call) == "float32" else "float_bits", *args), _ATOM
         if name == "tirx.reinterpret":
             return self._expression(args[0]) if args[0].ty.dtype.lanes > 1 else self._cast(dtype_of(call), args[0])
         if name == "prim.clz":

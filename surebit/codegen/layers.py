@@ -21,7 +21,8 @@ from .kernels.batch_matmul import MatrixPair, batch_matmul_kernel
 from .kernels.bilinear import Resampling, bilinear_kernel
 from .kernels.copy import copy_kernel, take_kernel
 from .kernels.elementwise import elementwise_kernel
-from .kernels.floats import dequantize_kernel, float_softmax_kernel, quantize_kernel
+from .kernels.float_softmax import float_softmax_kernel
+from .kernels.floats import dequantize_kernel, quantize_kernel
 from .kernels.formula import Head, viewed
 from .kernels.kernel import Kernel, Tuning
 from .kernels.pool import PoolLayer, pool_kernel
@@ -124,7 +125,7 @@ class LayerLowering:
             case ops.Take(axis):
                 return take_kernel(x, others[0], axis, self._tuning)
             case ops.Quantize() as quantize:
-                return quantize_kernel(x, quantize)
+                return quantize_kernel(x, quantize, self._tuning)
             case ops.Dequantize() as dequantize:
                 return dequantize_kernel(x, dequantize)
             case ops.Scan() as scan:

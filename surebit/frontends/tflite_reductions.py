@@ -85,10 +85,9 @@ _SOFTMAX_OUTPUT = Requirement(
         if types == (layer.input(0).dtype, layer.output.dtype)
     ),
 )
-_USES_MATH = "float32 calls the C math library"
 
 
-@converts("SOFTMAX", [*CODES, "int8 to int16", "float32"], _HAS_AXES, _STEP, _SOFTMAX_OUTPUT, remark=_USES_MATH)
+@converts("SOFTMAX", [*CODES, "int8 to int16", "float32"], _HAS_AXES, _STEP, _SOFTMAX_OUTPUT)
 def _softmax(layer: Layer) -> relax.Expr:
     x, step = layer.value(0), _step(layer)
     if layer.output.dtype != "int16":
@@ -99,7 +98,7 @@ def _softmax(layer: Layer) -> relax.Expr:
     return layer.clamp(tflite_functions.softmax16(Wide.of(layer.b, x), min(step, 16)).expr)
 
 
-@converts("LOG_SOFTMAX", [*INT8, "float32"], _HAS_AXES, _STEP, fixed_output(int8=(16, 127)), remark=_USES_MATH)
+@converts("LOG_SOFTMAX", [*INT8, "float32"], _HAS_AXES, _STEP, fixed_output(int8=(16, 127)))
 def _log_softmax(layer: Layer) -> relax.Expr:
     if layer.output.dtype == "float32":
         return layer.b.emit(ops.FloatSoftmax(logarithm=True), layer.value(0))

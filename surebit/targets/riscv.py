@@ -65,6 +65,7 @@ FORMS: Forms = {
     "load.int32": ("lw {d}, {at}",),
     "look_up.int8": ("add {d}, {0}, {1}; lb {d}, 0({d})",),
     "look_up.uint8": ("add {d}, {0}, {1}; lbu {d}, 0({d})",),
+    "look_up.int32": ("slli {A}, {1}, 2", "add {d}, {0}, {a}; lw {d}, 0({d})"),
     "store.1": ("sb {0}, {at}",),
     "store.2": ("sh {0}, {at}",),
     "store.4": ("sw {0}, {at}",),

@@ -23,8 +23,8 @@ BASE_FORMS: Forms = {
     "divide": ("sdiv {d}, {0}, {1}",),
     "prim.clz": ("clz {d}, {0}",),
     "and": ("and {d}, {0}, {1}",),
-    "min": ("cmp {0}, {1}; ite lt; movlt {d}, {0}; movge {d}, {1}",),
-    "max": ("cmp {0}, {1}; ite gt; movgt {d}, {0}; movle {d}, {1}",),
+    "min": ("cmp {d=0}, {1}; it gt; movgt {d}, {1}",),
+    "max": ("cmp {d=0}, {1}; it lt; movlt {d}, {1}",),
     "count_equal": ("cmp {1}, {2}; it eq; addeq {d=0}, {d}, #1",),
     "not_negative": ("bic {d}, {0}, {0}, asr #31",),
     "shift_right": ("asr {d}, {0}, {1}",),
@@ -120,6 +120,8 @@ class Thumb2(Thumb):
 
     def with_immediate(self, operation: str, value: int) -> str | None:
         # An immediate is any 8 bits in a row, or one byte four times over; the `w` forms take any value below 4096.
+        if (operation, value) == ("and", 2**31 - 1):
+            return f"bic {{d}}, {{0}}, #{2**31}"
         if operation == "and":
             fits = 0 <= value < 256 or value == (value & 0x7F) * 0x01010101
             return f"and {{d}}, {{0}}, #{value}" if fits else None

@@ -60,9 +60,24 @@ def test_floats_on_both_sides_of_every_tie(path, target, dtype, zero_point):
 @pytest.mark.parametrize("rule", ["half-away", "half-even"])
 def test_integer_quantizing_is_found_for_ordinary_scales(rule):
     for scale in np.float32([2**-8, 1, *np.exp(np.random.default_rng(0).uniform(-20, 10, 30))]).tolist():
-        thresholds = FloatSteps.of(scale, rule, 255).thresholds.astype(np.int32)
-        steps = [Quantization(scale, 0, "int16").encode((thresholds + i).view(np.float32), rule) for i in (-1, 0)]
+        ends = FloatSteps.of(scale, rule, 255).ends.astype(np.int32)
+        steps = [Quantization(scale, 0, "int16").encode((ends + i).view(np.float32), rule) for i in (0, 1)]
         np.testing.assert_array_equal(steps, [range(256), range(1, 257)])
+
+
+@pytest.mark.parametrize("kind", ["SOFTMAX", "LOG_SOFTMAX"])
+@pytest.mark.parametrize("target", ["host", "cortex-m0plus"])
+def test_float_softmax_against_float64(path, kind, target):
+    model, rng = ModelWriter(), np.random.default_rng(0)
+    x = model.input((200, 7), None, 0, dtype="float32")
+    model.layer(kind, [x], x.like(x.shape), **({"table": "SoftmaxOptions", "Beta": 1.0} if kind == "SOFTMAX" else {}))
+    reals = np.float32(rng.normal(0, 1, x.shape) * np.geomspace(1e-6, 200, 200)[:, None])
+    reals[0, 0], reals[1, 3] = -np.inf, np.nan
+    shifted = np.float64(reals - reals.max(1, keepdims=True))
+    logs = shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
+    (ours,) = answers(surebit.compile(model.save(path), target), [[reals]])
+    expected, margin = (np.exp(logs), 1e-37) if kind == "SOFTMAX" else (logs, 3e-7)
+    np.testing.assert_allclose(ours, expected, 4e-7, margin)
 
 
 def test_an_input_range_holds_a_float_input(path):

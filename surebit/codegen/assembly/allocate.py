@@ -31,8 +31,9 @@ def allocate(
                 *order,
             ]
         # A load whose offsets are in a vector may not overwrite them.
-        barred = names[op.place.ramp] if op.place and op.place.ramp else None
-        name = next((name for name in order if busy_until.get(name, -1) < first and name != barred), None)
+        is_load = op.place or "[{0}" in op.template
+        barred = [names[each] for each in op.reads() if is_load and each.bank is Bank.VECTOR]
+        name = next((name for name in order if busy_until.get(name, -1) < first and name not in barred), None)
         if name is None or (short and name not in isa.short_registers):
             raise DoesNotFit("out of registers of the kind that an instruction needs")
         names[register], busy_until[name] = name, last

@@ -192,7 +192,15 @@ class _Selector:
         if elements > 1 or (terms is not None and not any(var in self.registers for var in terms)):
             return self.access(buffer, terms, elements, "load")
         self.looked_up.add(buffer)
-        return self.emit(f"look_up.{element_type(buffer)}", [self.registers[buffer], self.operand(index)])
+        return self.emit(f"look_up.{element_type(buffer)}", [self.registers[buffer], self.table_index(index)])
+
+    def table_index(self, index: tirx.Expr) -> Operand:
+        if not (isinstance(index, tirx.BitwiseAnd) and isinstance(index.b, tirx.IntImm) and index.b.value == 255):
+            return self.operand(index)
+        whole = self.operand(index.a)
+        if isinstance(whole, Access) and whole.form.startswith("load.int8"):
+            return whole._replace(form=whole.form.replace("int8", "uint8"))
+        return self.with_constant("and", whole, 255)
 
     def operand(self, value: tirx.Expr, into: Register | None = None, byte: bool = False) -> Operand:
         """Computes the value; if that takes an instruction, the last one may write to `into`."""

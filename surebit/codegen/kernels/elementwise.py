@@ -40,7 +40,10 @@ def _simplified(formula: Term, to: ops.Clamp, size: int) -> Term:
         return formula
     # An unsigned code is kept less 128, so that it takes one byte.
     base = 128 * (to.dtype == "uint8")
-    looked_up = Term(ops.Lookup(source.bounds[0]), (source,), table - base)
+    # The byte itself is the index, so that a lookup is two loads.
+    by_byte = np.full(256 if codes[0] < 0 else codes[-1] + 1, low)
+    by_byte[codes] = table
+    looked_up = Term(ops.Lookup(0), (Term(ops.LowBits(8), (source,)) if codes[0] < 0 else source,), by_byte - base)
     return Term(ops.Clamp(base, low, high, to.dtype), (looked_up,))
 
 
@@ -82,8 +85,8 @@ def elementwise_kernel(formula: Term, to: ops.Clamp, shape: Shape, tuning: Tunin
     most = most if tuning.target.instruction_set else min(most, _PORTABLE_UNROLL)
     most = 1 if tuning.options.optimize == "size" else most
     ways = [(unroll, 1) for unroll in _UNROLLS if unroll <= most]
-    if (lanes := vector_lanes(tuning)) > 1 and not tables:
-        ways = [(min(most, 4), lanes), (1, lanes), *ways]
+    if (lanes := vector_lanes(tuning)) > 1:
+        ways = [*[(1, vector_lanes(tuning, 1))] * bool(tables), (min(most, 4), lanes), (1, lanes), *ways]
     chosen = tuning.cheapest(starmap(routine, ways), tries=3)
     pointers = (address(buffer, layout.offset) for buffer, layout in zip(buffers, read, strict=True))
     b.call(chosen, *pointers, address(out), *table_pointers(tables))

@@ -1,7 +1,7 @@
-"""The kernels at a model's float32 edges."""
+"""The kernels that quantize a model's float32 inputs and dequantize its outputs."""
 
 from collections.abc import Callable
-from functools import partial
+from itertools import starmap
 
 import numpy as np
 from tvm import tirx
@@ -9,56 +9,74 @@ from tvm import tirx
 from ... import ops
 from ...numerics.float_steps import FloatSteps
 from ...numerics.layout import Layout, shared_loops
-from ..builder import Builder, Expr, load
-from .formula_code import clamp_code
-from .kernel import ANY_LEAD, Kernel, KernelBuilder
-from .strided import Source, SourcedKernel, declare, leads_in_order, walk, with_inputs
+from ..builder import Builder, Expr, Routine, address, load
+from .kernel import KernelBuilder, Tuning
+from .strided import Source, SourcedKernel, declare, leads_in_order, vector_lanes, walk, with_inputs
 
 
-def _float(value: float) -> Expr:
+def float_constant(value: float) -> Expr:
     return tirx.const(float(value), "float32")
 
 
-def _converting_kernel(
-    x: Source, dtype: str, converter: Callable[[KernelBuilder], Callable[[Expr], Expr]]
-) -> SourcedKernel:
+def magnitude_bits(real: Expr) -> Expr:
+    return tirx.reinterpret("int32", real) & 2**31 - 1
+
+
+def _finished(b: KernelBuilder, x: Source, dtype: str) -> SourcedKernel:
+    return with_inputs(b.kernel(leads_in_order(x, x.layout, Layout.dense(x.layout.shape), dtype)), [x])
+
+
+def _converting_kernel(x: Source, dtype: str, convert: Callable[[Builder, Expr], Expr]) -> SourcedKernel:
     b, written = KernelBuilder(), Layout.dense(x.layout.shape)
-    (source,), convert = declare(b, [x]), converter(b)
-    out = b.buffer("out", written.size, dtype)
+    (source,), out = declare(b, [x]), b.buffer("out", written.size, dtype)
     for at, to in walk(b, shared_loops([x.layout, written]), [x.layout.offset, 0]):
-        b.store(out, to, convert(load(source, at, x.dtype)))
-    return with_inputs(b.kernel(leads_in_order(x, x.layout, written, dtype)), [x])
+        b.store(out, to, convert(b, load(source, at, x.dtype)))
+    return _finished(b, x, dtype)
 
 
-def quantize_kernel(x: Source, to: ops.Quantize) -> SourcedKernel:
-    if to.high - to.low < 256 <= x.layout.size and (steps := FloatSteps.of(to.step, to.rule, _reach(to))):
-        return _converting_kernel(x, to.dtype, partial(_by_bits, steps, to))
-    return _converting_kernel(x, to.dtype, lambda b: lambda real: _divided(b, real, to))
+def dequantize_kernel(x: Source, operator: ops.Dequantize) -> SourcedKernel:
+    return _converting_kernel(x, "float32", lambda _, code: operator.expression(code))
 
 
-def _reach(to: ops.Quantize) -> int:
-    return max(to.high - to.zero_point, to.zero_point - to.low)
+def quantize_kernel(x: Source, to: ops.Quantize, tuning: Tuning) -> SourcedKernel:
+    reach = max(to.high - to.zero_point, to.zero_point - to.low)
+    steps = FloatSteps.of(to.step, to.rule, reach) if to.high - to.low < 256 <= x.layout.size else None
+    if steps is None:
+        return _converting_kernel(x, to.dtype, lambda b, real: _divided(b, real, to))
+    b, written = KernelBuilder(), Layout.dense(x.layout.shape)
+    is_signed = to.low < to.zero_point
+    by_steps = np.clip(np.outer(range(reach + 1), (1, -1)[: 1 + is_signed]) + to.zero_point, to.low, to.high)
+    tables = {"ends": steps.ends.astype(np.int32), "codes": by_steps.astype(to.dtype)}
+    buffers = *declare(b, [x]), *starmap(b.constant, tables.items()), b.buffer("out", written.size, to.dtype)
+    loops = shared_loops([x.layout, written])
+    # Moving a few channels to the last axis must not leave the innermost loop short, unless the two tensors overlap.
+    if not leads_in_order(x, x.layout, written, to.dtype):
+        loops = sorted(loops, key=lambda loop: loop[0])
 
+    def routine(unroll: int, lanes: int) -> Routine:
+        r = Builder()
+        source, ends, codes, out = map(r.buffer_like, buffers)
+        least, most = r.hold("least", int(steps.ends[0])), r.hold("most", int(steps.ends[-1]))
+        constants = list(starmap(r.hold, steps.constants.items()))
+        for at, place in walk(r, loops, [0, 0], unroll, lanes):
+            bits = r.let("bits", tirx.reinterpret("int32", load(source, at, "float32")))
+            # A negative float's bits are negative, so where it gives the lowest code it needs no case of its own.
+            size = r.let("size", tirx.min(tirx.max(bits & 2**31 - 1 if is_signed else bits, least), most))
+            guess = r.let("guess", steps.guess(size, constants))
+            count = guess - ((load(ends, guess) - size) >> 31)
+            r.store(out, place, load(codes, count * 2 - (bits >> 31) if is_signed else count))
+        return r.routine("steps", tuned=True)
 
-def _by_bits(steps: FloatSteps, to: ops.Quantize, b: KernelBuilder) -> Callable[[Expr], Expr]:
-    table = b.constant("thresholds", steps.thresholds.astype(np.int32))
-
-    def code(real: Expr) -> Expr:
-        bits = b.let("bits", tirx.reinterpret("int32", real))
-        size = b.let("size", tirx.min(bits & 2**31 - 1, int(steps.thresholds[-1])))
-        guess = b.let("guess", steps.guess(size, tirx.min))
-        # The difference is negative from the threshold on.
-        magnitude = guess - ((load(table, guess) - 1 - size) >> 31)
-        clamp = ops.Clamp(to.zero_point, to.low, to.high, to.dtype)
-        return clamp_code(magnitude * ((bits >> 31) * 2 + 1), (-(2**16), 2**16), clamp)
-
-    return code
+    ways = dict.fromkeys([(1, vector_lanes(tuning)), (1, 1), (4, 1)])
+    chosen = tuning.cheapest(starmap(routine, ways), tries=len(ways))
+    b.call(chosen, address(buffers[0], x.layout.offset), *map(address, buffers[1:]))
+    return _finished(b, x, to.dtype)
 
 
 def _divided(b: Builder, real: Expr, to: ops.Quantize) -> Expr:
     """Halving the scale is exact, and twice the quotient needs only to be cut off."""
-    low, high = (_float(2 * (end - to.zero_point)) for end in (to.low, to.high))
-    twice = b.let("twice", tirx.min(tirx.max(real / _float(to.step / 2), low), high))
+    low, high = (float_constant(2 * (end - to.zero_point)) for end in (to.low, to.high))
+    twice = b.let("twice", tirx.min(tirx.max(real / float_constant(to.step / 2), low), high))
     halves = b.let("halves", twice.astype("int32"))
     steps = (halves + 1 + (halves >> 31)) >> 1
     if to.rule == "half-away":
@@ -66,29 +84,3 @@ def _divided(b: Builder, real: Expr, to: ops.Quantize) -> Expr:
     steps = b.let("steps", steps)
     odd_tie = halves.astype("float32").equal(twice).astype("int32") & halves & steps
     return tirx.min(tirx.max(steps - odd_tie * ((halves >> 31) * 2 + 1) + to.zero_point, to.low), to.high)
-
-
-def dequantize_kernel(x: Source, operator: ops.Dequantize) -> SourcedKernel:
-    return _converting_kernel(x, "float32", lambda _: operator.expression)
-
-
-def float_softmax_kernel(rows: int, depth: int, operator: ops.FloatSoftmax) -> Kernel:
-    b = KernelBuilder()
-    x, out = (b.buffer(name, rows * depth, "float32") for name in ("x", "out"))
-    for row in b.loop(rows, "row"):
-        largest = b.variable("largest", load(x, row * depth, "float32"))
-        for i in b.loop(depth, "i"):
-            largest.set(tirx.max(largest.value, load(x, row * depth + i, "float32")))
-        total = b.variable("sum", _float(0))
-        for i in b.loop(depth, "i"):
-            shifted = b.let("shifted", (load(x, row * depth + i, "float32") - largest.value) * _float(operator.beta))
-            exp = b.let("power", tirx.call_pure_extern("float32", "expf", shifted))
-            total.set(total.value + exp)
-            b.store(out, row * depth + i, shifted if operator.logarithm else exp)
-        whole = b.let(
-            "whole", tirx.call_pure_extern("float32", "logf", total.value) if operator.logarithm else total.value
-        )
-        for i in b.loop(depth, "i"):
-            part = load(out, row * depth + i, "float32")
-            b.store(out, row * depth + i, part - whole if operator.logarithm else part / whole)
-    return b.kernel(range(ANY_LEAD))

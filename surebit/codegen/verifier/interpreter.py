@@ -306,8 +306,6 @@ class _Interpreter:
             return args[0] if isinstance(args[0], Lanes) else self.reinterpreted(args[0].interval, operands[0], dtype)
         if name == "prim.clz":
             return leading_zeros(args[0].interval, operands[0].ty.dtype.bits)
-        if "float" in dtype:
-            return _type_range(dtype)
         raise Unproven(f"there is no rule for {name}")
 
     @staticmethod
