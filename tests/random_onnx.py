@@ -52,7 +52,7 @@ class RandomOnnx:
         return choices[self.rng.integers(len(choices))]
 
     def coded(self, name, values, low, high):
-        low, high = min(low, 0), max(high, 1e-3)
+        low, high = min(low, 0), max(high, 0.1)
         scale = np.float32((high - low) / 2**self.limits.bits)
         return Codes(name, values, scale, self.dtype(min(self.limits.min - low / scale, self.limits.max)))
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from random_models import KINDS, RandomModel, random_graph, side_by_side
 from support import WARNINGS, answers, assert_checks, one_dense, stored_vectors
+from tflite_writer import numbers
 
 import surebit
 
@@ -41,6 +42,16 @@ def test_shapes_past_the_reach_of_an_offset_or_a_loop(path, target):
     model.pool("AVERAGE", model.random_input((1, 17, 16, 4)), (17, 16), (1, 1))
     model.softmax(model.random_input((2, 5000)))
     assert_checks(model.save(path, *(layer[2] for layer in model.layers)), target)
+
+
+@pytest.mark.parametrize("depthwise", [True, False])
+def test_an_image_that_padding_enlarges_leaves_the_next_of_its_batch_whole(path, depthwise):
+    model = RandomModel(3)
+    x = model.random_input((3, 4, 5, 4))
+    x = model.layer("PAD", [x, numbers([[0, 0], [2, 3], [2, 2], [0, 0]])], x.like((3, 9, 9, 4)))
+    parameters = model.parameters(x, (1, 3, 3, 4), 3) if depthwise else model.parameters(x, (4, 3, 3, 4), 0)
+    model.conv(x, *parameters, padding="VALID", depthwise=depthwise)
+    assert_checks(model.save(path), "host")
 
 
 @pytest.mark.parametrize(
