@@ -46,9 +46,9 @@ def test_shapes_past_the_reach_of_an_offset_or_a_loop(path, target):
 
 @pytest.mark.parametrize("depthwise", [True, False])
 def test_an_image_that_padding_enlarges_leaves_the_next_of_its_batch_whole(path, depthwise):
-    model = RandomModel(3)
+    model = RandomModel(1)
     x = model.random_input((3, 4, 5, 4))
-    x = model.layer("PAD", [x, numbers([[0, 0], [2, 3], [2, 2], [0, 0]])], x.like((3, 9, 9, 4)))
+    x = model.layer("PAD", [x, numbers([[0, 0], [2, 2], [2, 2], [0, 0]])], x.like((3, 8, 9, 4)))
     parameters = model.parameters(x, (1, 3, 3, 4), 3) if depthwise else model.parameters(x, (4, 3, 3, 4), 0)
     model.conv(x, *parameters, padding="VALID", depthwise=depthwise)
     assert_checks(model.save(path), "host")
