@@ -48,6 +48,7 @@ def run_layers(
     longest = max(layer.input_bytes for layer in positions)
     questions = [positions[layer].to_bytes(2, "little") + x.tobytes().ljust(longest, b"\0") for layer, x in runs]
     size = max(layer.output_bytes for layer in positions)
-    answers = machine.answers(Firmware(replace(model, files=files), harness), questions, size)
+    # No run depends on another, so a machine may restart between them.
+    answers = machine.answers(Firmware(replace(model, files=files, state_bytes=0), harness), questions, size)
     for (layer, _), answer in zip(runs, answers, strict=True):
         yield answer[: layer.output_bytes]

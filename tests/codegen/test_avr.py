@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from random_models import RandomModel
+from random_operators import MAKERS
 from support import WARNINGS, one_dense
 
 import surebit
@@ -38,3 +39,12 @@ def test_proven_widths_save_cycles_and_weights_stay_out_of_ram(path):
 def test_a_model_that_does_not_fit_the_part_is_refused(path, shape, cause):
     with pytest.raises(surebit.SurebitError, match=cause):
         surebit.compile(one_dense(path, np.full(shape, 20)), "avr")
+
+
+def test_a_model_with_state_has_more_witnesses_than_one_image_holds(path):
+    model = RandomModel(0)
+    x = model.random_input((1, 2000))
+    outputs = [model.dense(x, model.codes((2, 2000)), 1e-4, None, (x.scale, 0)) for _ in range(5)]
+    outputs.append(MAKERS["VAR_HANDLE"][0](model, outputs[0]))
+    report = surebit.check(surebit.compile(model.save(path, *outputs), "avr"), random=0)
+    assert report.passed and report.witnesses * 2000 > 2**15
