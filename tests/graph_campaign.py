@@ -40,6 +40,7 @@ class Trial(NamedTuple):
 
     fault: object
     has_oracle: bool = True
+    fits: bool = True
 
 
 def _grown(model, seed, graphs, layers, is_usable, add_layer):
@@ -48,7 +49,7 @@ def _grown(model, seed, graphs, layers, is_usable, add_layer):
         model.rng = np.random.default_rng([seed, graph])
         made = [model.random_input()]
         for _ in range(layers):
-            usable = [x for x in made if is_usable(x) and math.prod(x.shape) < 6000]
+            usable = [x for x in made if is_usable(x) and math.prod(x.shape) < min(6000, 8 * model.longest**3)]
             made += add_layer(model.pick(*[usable[-1]] * 4, model.pick(*usable)) if usable else made[0])
         outputs += [made[-1], model.pick(*made[1:])]
     return list({id(y): y for y in outputs}.values())
@@ -62,8 +63,8 @@ def _ask_tflite_micro(path):
         sys.exit(DIFFERS)
 
 
-def write_tflite(path, seed, graphs, layers):
-    model = RandomModel(seed, "int16" if seed % 5 == 4 else "int8")
+def write_tflite(path, seed, graphs, layers, longest):
+    model = RandomModel(seed, "int16" if seed % 5 == 4 else "int8", longest)
     kinds = [kind for kind in (*MAKERS, *HEAVY) if model.dtype in MAKERS[kind][1]]
 
     def add_layer(x):
@@ -78,8 +79,8 @@ def write_tflite(path, seed, graphs, layers):
     return oracle.exitcode == 0
 
 
-def write_onnx(path, seed, graphs, layers):
-    model = random_onnx.RandomOnnx((np.int8, np.uint8, np.int8, np.uint8, np.int16)[seed % 5])
+def write_onnx(path, seed, graphs, layers, longest):
+    model = random_onnx.RandomOnnx((np.int8, np.uint8, np.int8, np.uint8, np.int16)[seed % 5], longest)
     outputs = _grown(model, seed, graphs, layers, bool, lambda x: [model.pick(*random_onnx.MAKERS)(model, x)])
 
     def answers(tensors):
@@ -93,14 +94,14 @@ def write_onnx(path, seed, graphs, layers):
 
 
 def trial(path, seed, target, graphs=range(GRAPHS), layers=LAYERS):
-    core = TARGETS[target].core
+    core, longest = TARGETS[target].core, 3 if TARGETS[target].memory else 32
     cc = (core.gcc if core else "gcc") if seed // len(GOALS) % 2 else None
     try:
-        has_oracle = (write_onnx if seed % 3 == 2 else write_tflite)(path, seed, graphs, layers)
+        has_oracle = (write_onnx if seed % 3 == 2 else write_tflite)(path, seed, graphs, layers, longest)
         model = surebit.compile(path, target, surebit.Options(optimize=GOALS[seed % len(GOALS)]))
         return Trial(surebit.check(model, random=1, seed=seed, cc=cc, cflags=WARNINGS).mismatch, has_oracle)
-    except Exception:
-        return Trial(traceback.format_exc(-2))
+    except Exception as error:
+        return Trial(None, fits=False) if "does not fit" in str(error) else Trial(traceback.format_exc(-2))
 
 
 def shrunk(path, seed, target):
@@ -113,16 +114,18 @@ def shrunk(path, seed, target):
 def main(target, first, count):
     warnings.simplefilter("ignore")
     gc.set_threshold(100_000)
+    trials = []
     with tempfile.TemporaryDirectory() as folder:
-        path, failed, refused = Path(folder, "model"), 0, 0
         for seed in range(first, first + count):
-            fault, has_oracle = trial(path, seed, target)
-            refused += not has_oracle
-            if fault:
-                failed += 1
+            trials.append(trial(path := Path(folder, "model"), seed, target))
+            if trials[-1].fault:
                 print(f"{target}, seed {seed}, {shrunk(path, seed, target)}", flush=True)
-    print(f"{target}: {count * GRAPHS:,} graphs in {count:,} models; {failed} failed; the oracle refused {refused}")
-    return failed
+    failed, alone, unfit = np.sum([(bool(each.fault), not each.has_oracle, not each.fits) for each in trials], 0)
+    print(
+        f"{target}: {(count - unfit) * GRAPHS:,} graphs in {count - unfit:,} models; {failed} failed; "
+        f"the oracle refused {alone}; {unfit} more did not fit the part"
+    )
+    return int(failed)
 
 
 if __name__ == "__main__":

@@ -11,9 +11,9 @@ KINDS = ["conv", "depthwise", "dense", "add", "pool", "reshape", "softmax"]
 
 
 class RandomModel(ModelWriter):
-    def __init__(self, seed, dtype="int8"):
+    def __init__(self, seed, dtype="int8", longest=32):
         super().__init__()
-        self.rng, self.dtype = np.random.default_rng(seed), dtype
+        self.rng, self.dtype, self.longest = np.random.default_rng(seed), dtype, longest
 
     @property
     def fineness(self):
@@ -35,7 +35,8 @@ class RandomModel(ModelWriter):
 
     def random_input(self, shape=None):
         sizes = [self.pick(1, 2, 3, 5, 6, 8, 9, 12, 17) for _ in range(2)]
-        shape = (self.pick(1, 1, 1, 2), *sizes, self.pick(*CHANNELS)) if shape is None else shape
+        if shape is None:
+            shape = tuple(min(size, self.longest) for size in (self.pick(1, 1, 1, 2), *sizes, self.pick(*CHANNELS)))
         return self.input(shape, self.scale(), self.zero_point(), dtype=self.dtype)
 
     def parameters(self, x, shape, axis):

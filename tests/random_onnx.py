@@ -44,8 +44,8 @@ def unoptimized(model, inputs):
 class RandomOnnx:
     """A maker's text reads the real values `a` and `b`, and gives `r`."""
 
-    def __init__(self, dtype):
-        self.dtype, self.limits, self.rng = dtype, np.iinfo(dtype), None
+    def __init__(self, dtype, longest):
+        self.dtype, self.limits, self.longest, self.rng = dtype, np.iinfo(dtype), longest, None
         self.inputs, self.layers = [], []
 
     def pick(self, *choices):
@@ -58,7 +58,9 @@ class RandomOnnx:
 
     def random_input(self, shape=None):
         sizes = [self.pick(1, 2, 3, 5, 6, 8, 9, 12) for _ in range(2)]
-        shape = shape or (self.pick(1, 1, 1, 2), self.pick(*CHANNELS), *sizes)
+        shape = shape or tuple(
+            min(size, self.longest) for size in (self.pick(1, 1, 1, 2), self.pick(*CHANNELS), *sizes)
+        )
         ends = self.pick(0, -1, -1) * self.rng.uniform(0.5, 6), self.rng.uniform(0.5, 6)
         self.inputs.append(self.coded(f"x{len(self.inputs)}", codes(self.rng, shape, self.dtype), *ends))
         return self.inputs[-1]
