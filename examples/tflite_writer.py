@@ -18,6 +18,7 @@ class Tensor:
     axis: int = 0
     name: str = ""
     is_variable: bool = False
+    has_open_batch: bool = False
 
     def like(self, shape):
         """Another tensor with the same type, scale and zero point."""
@@ -197,6 +198,11 @@ class _File:
             "Buffer": len(self.buffers) - 1,
             "IsVariable": tensor.is_variable,
         }
+        if tensor.has_open_batch:
+            fields |= {
+                "Shape": self.numbers((1, *tensor.shape[1:])),
+                "ShapeSignature": self.numbers((-1, *tensor.shape[1:])),
+            }
         if tensor.scale is not None:
             fields["Quantization"] = self.table(
                 "QuantizationParameters",

@@ -108,6 +108,16 @@ def _unary(m, x, kind):
     return m.layer(kind, [x], _rescaled(m, x))
 
 
+@makes("CEIL COS EXP FLOOR LOG NEG ROUND SIN SQRT SQUARE", INT8)
+def _between_conversions(m, x, kind):
+    """As the converter writes a function that it has no integer form of. The inputs keep every result finite."""
+    source = m.layer("RELU", [x], Tensor(x.shape, min(x.scale, 0.05), -128)) if kind in ("EXP", "LOG", "SQRT") else x
+    real = m.layer("DEQUANTIZE", [source], Tensor(x.shape, dtype="float32"))
+    for step in [*["EXP"] * (kind == "LOG"), kind, *m.pick([], ["ELU"])]:
+        real = m.layer(step, [real], real.like(x.shape))
+    return m.layer("QUANTIZE", [real], _rescaled(m, x, scale=m.pick(0.01, 0.1, 1.3) * m.rng.uniform(1, 2)))
+
+
 @makes("RELU6")
 def _relu6(m, x, kind):
     return m.layer(kind, [x], x.like(x.shape))

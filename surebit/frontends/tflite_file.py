@@ -28,7 +28,7 @@ _OPTIONS = (
     *("Container", "DilationHFactor", "DilationWFactor", "EllipsisMask", "EndMask", "FilterHeight", "FilterWidth"),
     *("FusedActivationFunction", "HalfPixelCenters", "InitSubgraphIndex", "KeepDims", "KeepNumDims", "Mode"),
     *("NewAxisMask", "Offset", "Padding", "QuantizedBiasType", "Rank", "SharedName", "ShrinkAxisMask", "StrideH"),
-    *("StrideW", "TimeMajor", "WeightsFormat"),
+    *("StrideW", "TimeMajor", "WeightsFormat", "Approximate"),
 )
 _LIST_OPTIONS = "NewShape", "SqueezeDims"
 
@@ -45,6 +45,8 @@ _OPTION_TABLES = _names(tflite.BuiltinOptions)
 class FileTensor:
     name: str
     shape: tuple[int, ...]
+    # Along these the size follows from the inputs', and the converter has written 1 in its place.
+    open_axes: list[int]
     dtype: str
     scales: NDArray[np.float32]
     zero_points: NDArray[np.int64]
@@ -172,6 +174,7 @@ def _read_tensor(model: tflite.Model, tensor: tflite.Tensor, data: bytes) -> Fil
     return FileTensor(
         name=_text(tensor.Name()),
         shape=(1, *shape[1:]) if shape[:1] == (-1,) else shape,
+        open_axes=np.flatnonzero(_vector(tensor, "ShapeSignature", np.int32)[:_READ_AXES] < 0).tolist(),
         dtype=_TYPE_NAMES.get(tensor.Type(), f"of type {tensor.Type()}").lower(),
         scales=_vector(quantization, "Scale", np.float32),
         zero_points=_vector(quantization, "ZeroPoint", np.int64),

@@ -12,7 +12,15 @@ from ..ops.graph import constant
 from ..ops.interface import SOURCE_OPERATORS, TENSOR_LAYERS, Port
 from ..ops.operator import Shape, dtype_of, shape_of
 from ..options import DEFAULTS, Options
-from . import tflite_binary, tflite_movement, tflite_reductions, tflite_state, tflite_unary, tflite_weighted
+from . import (
+    tflite_binary,
+    tflite_curves,
+    tflite_movement,
+    tflite_reductions,
+    tflite_state,
+    tflite_unary,
+    tflite_weighted,
+)
 from .function_builder import MAX_ELEMENTS, FunctionBuilder
 from .tflite_file import DAMAGED, FileModel, FileOperator, FileTensor, read_model
 from .tflite_layer import CONVERT, TENSOR_TYPES, Graph, Layer, quantization_of
@@ -21,7 +29,15 @@ from .tflite_rules import RULES, converts, operator_table
 __all__ = ["import_tflite", "operator_table"]
 
 # Importing a family registers its rules.
-_FAMILIES = tflite_binary, tflite_movement, tflite_reductions, tflite_state, tflite_unary, tflite_weighted
+_FAMILIES = (
+    tflite_binary,
+    tflite_curves,
+    tflite_movement,
+    tflite_reductions,
+    tflite_state,
+    tflite_unary,
+    tflite_weighted,
+)
 _ADVICE = {
     "custom operator 'ethos-u'": "Vela has compiled this file for an NPU; give surebit the model from before that",
     "custom operator 'TFLite_Detection_PostProcess'": "export the model without its post-processing",
@@ -99,7 +115,7 @@ def _port(tensor: FileTensor) -> Port:
 
 
 def _result(graph: Graph, tensor: FileTensor) -> relax.Expr:
-    if tensor not in graph.computed and not tensor.data.size:
+    if graph.value_of(tensor) is None and not tensor.data.size:
         raise SurebitError(f"no layer computes the model's output, {tensor}")
     return graph.computed[tensor] if tensor in graph.computed else constant(tensor.values(*TENSOR_TYPES))
 
@@ -117,18 +133,20 @@ def _import_layer(layer: Layer) -> None:
     outputs = [tensor for tensor in layer.operator.outputs if tensor.dtype != "resource"]
     for tensor in outputs:
         tensor.checked_shape()
-        if tensor in graph.computed:
+        if tensor in graph.computed or tensor in graph.tabulated:
             raise SurebitError(f"it writes {tensor}, which already has a value")
     rule.check(layer)
     codes = [_port(tensor).quantization for tensor in outputs]
     graph.b.begin_layer(layer.index, layer.operator.kind)
     converted = rule.convert(layer)
     results = converted if isinstance(converted, list) else [converted]
+    outputs = [tensor for tensor in outputs if results or tensor not in graph.tabulated]
     if len(results) != len(outputs):
         raise SurebitError(f"it has {len(outputs)} outputs instead of {len(results)}")
     for tensor, result in zip(outputs, graph.b.end_layer(results, codes), strict=True):
-        shape, is_stretched = shape_of(result), graph.is_resized
-        differs = len(shape) != len(tensor.shape) if is_stretched else shape != tensor.shape
+        shape = shape_of(result)
+        fixed = [] if graph.is_resized else [axis for axis in range(len(shape)) if axis not in tensor.open_axes]
+        differs = len(shape) != len(tensor.shape) or any(shape[axis] != tensor.shape[axis] for axis in fixed)
         if differs or dtype_of(result) != tensor.dtype:
             raise SurebitError(
                 f"its result is {dtype_of(result)} {shape}, but the file says {tensor.dtype} {tensor.shape}; {DAMAGED}"

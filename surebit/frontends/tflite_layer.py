@@ -83,6 +83,13 @@ class Graph:
     is_initializing: bool = False
     # The variable tensors that an LSTM or SVDF layer keeps up to date.
     kept: set[FileTensor] = field(default_factory=set)
+    # The float32 tensors that are a function of 8-bit codes: those codes, and the value for each from the lowest up.
+    tabulated: dict[FileTensor, tuple[relax.Expr, NDArray]] = field(default_factory=dict)
+
+    def value_of(self, tensor: FileTensor) -> relax.Expr | None:
+        if tensor not in self.computed and tensor in self.tabulated:
+            raise SurebitError(f"{tensor} is float32, and only a QUANTIZE may read it; {CONVERT}")
+        return self.computed.get(tensor)
 
 
 @dataclass(frozen=True)
@@ -121,8 +128,8 @@ class Layer:
 
     def value(self, position: int, rank: int | None = None) -> relax.Expr:
         tensor = self.input(position, rank)
-        if tensor in self.graph.computed:
-            return self.graph.computed[tensor]
+        if (computed := self.graph.value_of(tensor)) is not None:
+            return computed
         if not tensor.data.size:
             raise SurebitError(f"it reads {tensor}, which no earlier layer writes; {DAMAGED}")
         return constant(tensor.values(*TENSOR_TYPES, "int64"))

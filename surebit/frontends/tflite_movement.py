@@ -36,7 +36,8 @@ def _with_free_size(sizes: list[int], total: int) -> list[int]:
 @converts("RESHAPE", ANY_TYPE)
 def _reshape(layer: Layer) -> relax.Expr:
     x, sizes = layer.value(0), list(layer.output.shape)
-    if layer.graph.is_resized and layer.is_constant(1):
+    is_open = layer.output.open_axes and math.prod(sizes) != math.prod(shape_of(x))
+    if (layer.graph.is_resized or is_open) and layer.is_constant(1):
         sizes = layer.numbers(1) if layer.optional_input(1) else layer.option("NewShape", [])
     return layer.b.reshape(x, _with_free_size(sizes, math.prod(shape_of(x))))
 

@@ -37,7 +37,9 @@ def _sum(is_mean: bool, layer: Layer) -> relax.Expr:
     x, source = layer.activation(0)
     operator = ops.Sum(UNPROVEN_BITS, _axes(layer), source.zero_point)
     count = operator.count(shape_of(x)) if is_mean else 1
-    return _reduced(layer, layer.clamp(layer.rescale(layer.b.emit(operator, x), source.scale, count=count)))
+    # The mean of centred values, as in a layer normalization, has a scale so fine that any sum but 0 saturates.
+    scale = min(source.scale, layer.target.scale * count * 2 ** (np.iinfo(layer.target.dtype).bits + 1))
+    return _reduced(layer, layer.clamp(layer.rescale(layer.b.emit(operator, x), scale, count=count)))
 
 
 def _extreme(largest: bool, layer: Layer) -> relax.Expr:
@@ -63,15 +65,17 @@ def _reduce_prod(layer: Layer) -> relax.Expr:
     return _reduced(layer, constant(layer.constant(0, "int32").prod(_axes(layer), np.int32, keepdims=True)))
 
 
+_FINEST_STEP = 2**-DIFFERENCE_FRACTION_BITS
+
+
 def _step(layer: Layer) -> float:
     scale = 1 if layer.input(0).dtype == "float32" else layer.activation(0)[1].scale
-    return float(layer.option("Beta", float(layer.operator.kind == "LOG_SOFTMAX")) * scale)
+    step = float(layer.option("Beta", float(layer.operator.kind == "LOG_SOFTMAX")) * scale)
+    # TFLite Micro aborts on a finer one, as an untrained model has. All classes are equal long before that.
+    return 1.01 * _FINEST_STEP if 0 < step <= _FINEST_STEP and layer.input(0).dtype != "float32" else step
 
 
-_STEP = Requirement(
-    f"beta times the input's scale must be finite and above 2^-{DIFFERENCE_FRACTION_BITS}",
-    lambda layer: 2**-DIFFERENCE_FRACTION_BITS < _step(layer) < math.inf,
-)
+_STEP = Requirement("beta must be positive and finite", lambda layer: 0 < _step(layer) < math.inf)
 _SOFTMAX_OUTPUTS = {
     ("int8", "int8"): fixed_output(int8=(256, -128)),
     ("int8", "int16"): fixed_output(int16=(2**16, -(2**15))),

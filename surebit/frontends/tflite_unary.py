@@ -32,6 +32,9 @@ def centred(layer: Layer) -> tuple[Wide, float]:
 
 @converts("QUANTIZE", _CONVERSIONS, remark="NaN gives some code")
 def _quantize(layer: Layer) -> relax.Expr:
+    if layer.input(0) in layer.graph.tabulated:
+        codes, reals = layer.graph.tabulated[layer.input(0)]
+        return layer.b.lookup(codes, layer.target.encode(reals), layer.target.dtype)
     if layer.input(0).dtype == "float32":
         return layer.b.quantize(layer.value(0), layer.target)
     x, scale = centred(layer)
@@ -41,6 +44,8 @@ def _quantize(layer: Layer) -> relax.Expr:
 @converts("DEQUANTIZE", [f"{dtype} to float32" for dtype in INTEGERS])
 def _dequantize(layer: Layer) -> relax.Expr:
     x, source = layer.activation(0)
+    if source.dtype in ("int8", "uint8"):
+        layer.graph.tabulated[layer.output] = x, source.decode(np.arange(256) + source.limits[0])
     return layer.b.emit(ops.Dequantize(source.scale, source.zero_point), x)
 
 
@@ -86,15 +91,10 @@ def _abs(layer: Layer) -> relax.Expr:
     return layer.clamp(layer.rescale(x.max(0 - x).expr, scale))
 
 
-def _tabulated(layer: Layer, function: Callable[[Ints, float], Ints], zero_point: int = 0) -> relax.Expr:
+def tabulated(layer: Layer, function: Callable[[Ints, float], Ints], zero_point: int = 0) -> relax.Expr:
     x, source = layer.activation(0)
     table = function(np.arange(INT8_MIN, INT8_MAX + 1) - source.zero_point, source.scale)
     return layer.b.lookup(x, table + zero_point, "int8")
-
-
-@converts("ELU", INT8)
-def _elu(layer: Layer) -> relax.Expr:
-    return _tabulated(layer, partial(activations.elu, output_scale=layer.target.scale), layer.target.zero_point)
 
 
 @converts(
@@ -106,7 +106,7 @@ def _elu(layer: Layer) -> relax.Expr:
     ),
 )
 def _hard_swish(layer: Layer) -> relax.Expr:
-    return _tabulated(layer, partial(activations.hard_swish, output_scale=layer.target.scale), layer.target.zero_point)
+    return tabulated(layer, partial(activations.hard_swish, output_scale=layer.target.scale), layer.target.zero_point)
 
 
 def _curve(
@@ -114,7 +114,7 @@ def _curve(
 ) -> relax.Expr:
     """An int16 input is first brought to the curve's unit. A scale near one of these powers of 2 is taken as it."""
     if layer.output.dtype == "int8":
-        return _tabulated(layer, table)
+        return tabulated(layer, table)
     x, scale = centred(layer)
     power, ratio, shift = round(math.log2(scale)), scale * 3 * 2**12, 0
     if power in exact_powers and abs(math.log2(scale) - power) < 1e-3:

@@ -1,5 +1,7 @@
 """TFLite Micro's activation functions as tables. Each takes centred codes: codes less their zero point."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -54,12 +56,14 @@ def _exp32(real: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.exp(real, dtype=np.float64).astype(np.float32)
 
 
-def elu(centred: Ints, scale: float, output_scale: float) -> Ints:
-    """Centred codes, not yet clamped."""
+def elu(real: NDArray[np.float32]) -> NDArray:
+    return np.where(real < 0, _exp32(np.minimum(real, 0)) - np.float32(1), real)
+
+
+def through_floats(function: Callable[[NDArray], NDArray], output_scale: float, centred: Ints, scale: float) -> Ints:
+    """Centred codes, not yet clamped, of a function from float32 to float32."""
     with np.errstate(over="ignore", invalid="ignore"):
-        real = np.float32(scale) * centred.astype(np.float32)
-        result = np.where(real < 0, _exp32(np.minimum(real, 0)) - np.float32(1), real)
-        steps = result * (np.float32(1) / np.float32(output_scale))
+        steps = function(np.float32(scale) * centred.astype(np.float32)) * (np.float32(1) / np.float32(output_scale))
     return ints(round_half_away(np.nan_to_num(steps).clip(-512, 512)))
 
 

@@ -21,6 +21,12 @@ def test_the_nearest_code(tmp_path, attributes, shape, dtype, margin):
         assert surebit.verify(tmp_path / "out", path).failures == []
 
 
+def test_instance_normalization(tmp_path):
+    constants = dict(zip("go", np.random.default_rng(0).normal(1, 1, (2, 4)), strict=True))
+    case = Island("r = InstanceNormalization(a, g, o)", [(2, 4, 9, 10)], constants, np.int8)
+    assert np.abs(ours(saved(case.model, tmp_path), case.inputs)[0] - case.exact).max() <= 0.5 + 2**-14
+
+
 def test_rows_that_hardly_vary(tmp_path):
     x = (np.random.default_rng(0).random((40, 64)) < np.linspace(0, 0.2, 40)[:, None]).astype(np.uint8) + 200
     body = "d = DequantizeLinear(x, s) n = LayerNormalization(d, g) y = QuantizeLinear(n, t, z)"

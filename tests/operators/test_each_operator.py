@@ -31,7 +31,7 @@ def together(path, cases, seed):
 
 def test_no_operator_lacks_a_seeded_test():
     # TFLite Micro has none of these; test_arithmetic.py covers them.
-    assert set(RULES) - set(MAKERS) == {"RELU_0_TO_1", "RELU_N1_TO_1", "FLOOR_DIV", "REDUCE_PROD", "TILE"}
+    assert set(RULES) - set(MAKERS) == {"RELU_0_TO_1", "RELU_N1_TO_1", "FLOOR_DIV", "GELU", "REDUCE_PROD", "TILE"}
 
 
 @pytest.mark.parametrize(("kind", "dtype"), CASES)

@@ -1,4 +1,4 @@
-"""ONNX's LayerNormalization. Its moments are exact, so a row that hardly varies loses no precision."""
+"""ONNX's normalizations at run time. Their moments are exact, so a row that hardly varies loses no precision."""
 
 import math
 
@@ -12,13 +12,25 @@ from .traced import TracedOperators
 from .values import Codes, Stored, Value
 
 _VARIANCE_BITS, _BITS = 52, 30
+_REMARK = "Of a quantized tensor, with one output. It counts as several float operators"
 
 
-@converts("LayerNormalization", remark="Of a quantized tensor, with one output. It counts as several float operators")
+@converts("LayerNormalization", remark=_REMARK)
 def _layer_norm(call: Call) -> Value:
+    result = multiply(_standardized(call, call.attributes.get("axis", -1)), call[1])
+    return result if call.optional(2) is None else add(result, call[2])
+
+
+@converts("InstanceNormalization", remark=_REMARK)
+def _instance_norm(call: Call) -> Value:
+    gain, offset = (call.constant(i).values.reshape(-1, *[1] * (len(call[0].shape) - 2)) for i in (1, 2))
+    return add(multiply(_standardized(call, 2), gain), offset)
+
+
+def _standardized(call: Call, first_axis: int) -> Value:
     """With the variance as `m * 4^e`, the result is `(x - mean) / 2^e`, which is small, over the root of `m`."""
     codes, a = call.codes(call[0]), TracedOperators(call.lowering.b)
-    axis = axis_of(call.attributes.get("axis", -1), len(codes.shape))
+    axis = axis_of(first_axis, len(codes.shape))
     count = math.prod(codes.shape[axis:])
     x = a.reshape(a.symbol(call.arranged(codes)), (math.prod(codes.shape[:axis]), count))
     a.b.origin, epsilon = call.index, call.attributes.get("epsilon", 1e-5) * (count / codes.scale) ** 2
@@ -46,5 +58,4 @@ def _layer_norm(call: Call) -> Value:
     error = math.sqrt(count) / (max(count - 1, 1) + epsilon) / 4**lift
     scaled = ((x * count - total) << lift + fraction) >> exponent
     centred = held(scaled, -(1 << _BITS), 1 << _BITS, fraction, codes.shape, error)
-    result = multiply(multiply(centred, call.lowering.codes(call.own(inverse))), call[1])
-    return result if call.optional(2) is None else add(result, call[2])
+    return multiply(centred, call.lowering.codes(call.own(inverse)))
