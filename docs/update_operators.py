@@ -1,11 +1,12 @@
-"""Rewrites the table in operators.md from the rules that the importer applies."""
+"""Rewrites the tables in operators.md and onnx.md from the rules that the importers apply."""
 
 import re
 from pathlib import Path
 
-from surebit.frontends.tflite_import import operator_table
+from surebit.frontends import tflite_import
+from surebit.frontends.lifting import lift
 
-page = Path(__file__).with_name("operators.md")
-page.write_text(
-    re.sub(r"\| Operator \| Types \|.*?\n\n", lambda _: f"{operator_table()}\n\n", page.read_text(), flags=re.S)
-)
+for name, importer in (("operators.md", tflite_import), ("onnx.md", lift)):
+    page, table = Path(__file__).with_name(name), importer.operator_table()
+    (old,) = re.findall(rf"{re.escape(table.splitlines()[0])}.*?(?=\n\n)", page.read_text(), re.DOTALL)
+    page.write_text(page.read_text().replace(old, table))

@@ -7,11 +7,18 @@ import shutil
 from importlib.util import resolve_name
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
+from onnx_models import model_of
 from support import cli
+
+import surebit
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# Real boards, and the project that a template of the reader's own makes for one.
+NEEDS_HARDWARE = r"nucleo|nrf52840|project \w+ firmware"
 
 
 def blocks(page, language):
@@ -56,6 +63,36 @@ def test_commands_print_what_the_docs_show(in_a_clone, page):
         if "runtime:" not in command:
             words = [re.findall(r"[A-Za-z_]+", text) for text in (cli(*shlex.split(command)).stdout, output)]
             assert words[0][: len(words[1])] == words[1]
+
+
+def write_the_files_that_pages_name():
+    rng, body = np.random.default_rng(0), "c = Conv(x, w) p = GlobalAveragePool(c) y = Flatten(p)"
+    for name in ("kws", "resnet8"):
+        shutil.copy("examples/stripes.tflite", f"{name}.tflite")
+    for name in ("recordings", "images"):
+        np.save(name, rng.integers(-128, 128, (8, 24, 24, 1), np.int8))
+    for name in ("calibration", "test"):
+        np.savez(name, x=(images := rng.random((20, 2, 6, 6), np.float32)), labels=rng.integers(3, size=20))
+    model = model_of(body, {"x": images[:1]}, {"w": np.float32(rng.normal(size=(3, 2, 3, 3)))})
+    model.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    onnx.save(model, "float.onnx")
+    surebit.quantize_model("float.onnx", "calibration.npz").write("net.onnx")
+
+
+def commands(page):
+    """.ci/run has the README's and those of your-model.md."""
+    lines = re.findall(r"^surebit (.*)", "".join(blocks(page, "sh")), re.MULTILINE) * (page.name != "your-model.md")
+    return [shlex.split(line, comments=True) for line in lines if not re.search(NEEDS_HARDWARE, line)]
+
+
+@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
+def test_the_commands_run(in_a_clone, tool, page):
+    tool("qemu-system-arm")
+    pytest.importorskip("tflite_micro")
+    write_the_files_that_pages_name()
+    for command in commands(page):
+        result = cli(*command)
+        assert result.exit_code == 0, f"{command}: {result.output}"
 
 
 def test_imports_point_up_the_table_of_the_architecture_page():

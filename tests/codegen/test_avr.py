@@ -44,7 +44,7 @@ def test_a_model_that_does_not_fit_the_part_is_refused(path, shape, cause):
 def test_a_model_with_state_has_more_witnesses_than_one_image_holds(path):
     model = RandomModel(0)
     x = model.random_input((1, 2000))
-    outputs = [model.dense(x, model.codes((2, 2000)), 1e-4, None, (x.scale, 0)) for _ in range(5)]
+    outputs = [model.dense(x, model.codes((2, 2000)), 1e-4, None, (x.scale, 0)) for _ in range(12)]
     outputs.append(MAKERS["VAR_HANDLE"][0](model, outputs[0]))
     report = surebit.check(surebit.compile(model.save(path, *outputs), "avr"), random=0)
-    assert report.passed and report.witnesses * 2000 > 2**15
+    assert report.passed and report.witnesses * 2000 > 2**17
