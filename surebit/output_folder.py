@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Mapping
+from os import PathLike
 from pathlib import Path
 
 from .errors import SurebitError
@@ -50,3 +51,7 @@ def write_files(folder: Path, files: Mapping[str, str | bytes]) -> None:
         for path in filter(None, created):
             shutil.rmtree(path, ignore_errors=True)
         raise SurebitError(f"cannot write to {folder}: {error.strerror}") from error
+
+
+def write_file(path: str | PathLike[str], content: str | bytes) -> None:
+    write_files(Path(path).parent, {Path(path).name: content})

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +17,7 @@ from ..ops.interface import SOURCE_OPERATORS
 from ..ops.layer_view import Layers, LayerView
 from ..ops.operator import Summing, channels_of, dtype_of, shape_of
 from ..ops.ranges import Ranges
-from ..output_folder import write_files
+from ..output_folder import write_file
 from ..proof.error_bound import error_bound
 from ..proof.fixed_writes import FixedWrite, fixed_writes
 from ..proof.held_sums import HeldSums
@@ -121,7 +120,7 @@ def witnesses(model: CompiledModel, path: FilePath | None = None) -> dict[str, N
         for witness in maker.extremes()
     }
     if path is not None:
-        write_files(Path(path).parent, {Path(path).name: npz_bytes(arrays)})
+        write_file(path, npz_bytes(arrays))
     return arrays
 
 

@@ -16,12 +16,12 @@ from ..frontends.lifting.source_tensors import source_tensors
 from ..frontends.model_file import read_model_file
 from ..ops.interface import SOURCE_OPERATORS, Port, ports
 from ..ops.layer_view import Layers
-from ..ops.reference import run_reference
+from ..ops.reference import run_in_turn
 from ..options import DEFAULTS, ROUNDINGS, Options
 from ..passes import contract_pipeline
 from ..proof.held_sums import view_key
 from ..run import Progress, no_progress
-from ..run.samples import NamedSample, random_samples
+from ..run.samples import NamedSample, random_samples, seeded
 from ..run.user_inputs import Inputs, user_samples
 from .analysis import exact_ratio
 from .runtimes import RUNTIMES, check_runtime, run_runtime
@@ -126,10 +126,10 @@ def diff(
             )
     if options.rounding:
         raise SurebitError("diff takes its two contracts as arguments; leave out the rounding option")
-    if (random or 0) < 0 or seed < 0 or not math.isfinite(threshold or 0):
-        raise SurebitError("the number of random samples and the seed may not be negative, nor the threshold infinite")
+    if not math.isfinite(threshold or 0):
+        raise SurebitError("the threshold must be finite")
     both = (replace(options, rounding=side if side in ROUNDINGS else None) for side in (a, b))
-    mains, rng = [contract_pipeline(own)(load(model, own))["main"] for own in both], np.random.default_rng(seed)
+    mains, rng = [contract_pipeline(own)(load(model, own))["main"] for own in both], seeded(seed, random or 0)
     given, results = ports(mains[0], "inputs"), ports(mains[0], "outputs")
     named = list(telling_samples(mains[0], rng)) if inputs is None else user_samples(inputs, given)
     named += random_samples(given, rng, _RANDOM_SAMPLES * (inputs is None) if random is None else random)
@@ -164,16 +164,14 @@ def _runs(
         for outputs, seen in run_runtime(side, file.data, {i: x.name for i, x in tensors.items()}, samples):
             yield _Run(outputs, {i: tensors[i].as_stored(x) if tensors else x for i, x in seen.items()})
         return
-    ratios, state = {index: exact_ratio(view, layers) for index, view in views.items()}, None
-    for sample in samples:
-        trace = run_reference(main, sample, state)
+    ratios = {index: exact_ratio(view, layers) for index, view in views.items()}
+    for trace in run_in_turn(main, samples):
         sums = {
             index: (trace.values[view.head.var], ratio, view.requantization.zero_point)
             for index, view in views.items()
             if view.requantization and (ratio := ratios[index]) is not None
         }
         shaped = {i: x.reshape(tuple(views[i].last.notes["output_shape"])) for i, x in trace.layers.items()}
-        state = trace.state
         yield _Run(trace.outputs, shaped, sums)
 
 

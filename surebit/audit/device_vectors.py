@@ -2,30 +2,28 @@
 
 import textwrap
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 from numpy.typing import NDArray
 from tvm import IRModule
 
 from ..codegen.c_printer import INDENT, c_type, literal
 from ..compiler import FilePath, checked_name
-from ..errors import SurebitError
 from ..frontends import load
 from ..ops.interface import ports
-from ..ops.reference import run_reference
+from ..ops.reference import run_in_turn
 from ..options import DEFAULTS, Options
-from ..output_folder import BANNER, write_files
+from ..output_folder import write_files
 from ..passes import contract_pipeline
-from ..run.samples import random_samples
+from ..run.samples import random_samples, seeded
 from ..run.user_inputs import Inputs, user_samples
+from ..templating import templates_of
 from .archives import npz_bytes
 from .telling_samples import telling_samples
 
-_SELFTEST = Path(__file__).with_name("templates") / "selftest.c.jinja"
+_SELFTEST = templates_of("surebit.audit").get_template("selftest.c.jinja")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,20 +52,14 @@ def vectors(
     seed: int = 0,
 ) -> Vectors:
     """The answers come from the reference. They hold on every target, for C compiled with the same options and name."""
-    if random < 0 or seed < 0:
-        raise SurebitError("the number of random samples and the seed may not be negative")
-    name, rng = checked_name(name, model), np.random.default_rng(seed)
+    name, rng = checked_name(name, model), seeded(seed, random)
     main = contract_pipeline(options)(load(model, options))["main"]
     given = ports(main, "inputs")
     named = [*telling_samples(main, rng), *random_samples(given, rng, random)]
     named += [] if inputs is None else user_samples(inputs, given)
     names, samples = [label for label, _ in named], [sample for _, sample in named]
-    answers, state = list[list[NDArray]](), None
-    for sample in samples:
-        trace = run_reference(main, sample, state)
-        answers, state = [*answers, trace.outputs], trace.state
-    selftest = jinja2.Template(_SELFTEST.read_text(), trim_blocks=True, keep_trailing_newline=True).render(
-        banner=f"{BANNER} {version('surebit')}. Edits will be overwritten.",
+    answers = [trace.outputs for trace in run_in_turn(main, samples)]
+    selftest = _SELFTEST.render(
         name=name,
         names=names,
         rounding=options.rounding,

@@ -14,7 +14,7 @@ from ..ops import Project
 from ..ops.graph import nodes
 from ..ops.interface import ports
 from ..ops.operator import channels_of, shape_of
-from ..ops.reference import Trace, run_reference
+from ..ops.reference import Trace, run_in_turn
 from ..options import DEFAULTS, Options
 from ..passes import contract_pipeline
 from ..passes.residual_stream import ResidualStream
@@ -93,8 +93,6 @@ def lyapunov(
 
 
 def _traces(main: relax.Function, named: Sequence[NamedSample], task: str, progress: Progress) -> Iterator[Trace]:
-    state = None
-    for done, (_, sample) in enumerate(named):
+    for done, trace in enumerate(run_in_turn(main, (sample for _, sample in named))):
         progress(task, done, len(named))
-        yield (trace := run_reference(main, sample, state))
-        state = trace.state
+        yield trace

@@ -13,7 +13,7 @@ from ..options import Options
 from ..targets import TARGETS
 from .board_flags import Board, Port, Probe, Timeout
 from .compile_options import with_options
-from .proofs import Inputs, InputValues, Seed, given_inputs
+from .data_flags import Inputs, InputValues, Seed, given_inputs
 from .shared import MISMATCH, Cc, Cflags, Json, Model, Target, print_json, split_flags, working
 
 _TARGETS = f"One of {', '.join(TARGETS)}."

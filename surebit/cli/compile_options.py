@@ -91,6 +91,7 @@ _FLAGS = {
     "whole_state": _switch("--whole-state", "Project each state as a whole, and not token by token."),
     "counters": _switch("--counters", "Add an output with the overflows and energy of each write and projection."),
 }
+InputShape = _FLAGS["input_shape"]
 _CALIBRATION = _flag(Path | None, "Typical inputs, which give V_max and show what --lyapunov changes.", metavar="PATH")
 
 

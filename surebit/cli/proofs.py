@@ -9,23 +9,13 @@ import surebit
 
 from ..options import Options
 from .compile_options import with_options
+from .data_flags import Inputs, InputValues, Seed, given_inputs
 from .shared import MISMATCH, Json, Model, Target, print_json, working
 
-Inputs = Annotated[
-    Path | None, typer.Option(metavar="PATH", help="Your own samples: .npy, .npz, .bin, .csv, or a folder of them.")
-]
-InputValues = Annotated[
-    str | None, typer.Option(metavar="codes|real", help="What the numbers in --inputs are. [default: by their type]")
-]
-Seed = Annotated[int, typer.Option(min=0, help="Seeds the random samples.")]
 _SIDE = (
     "A rounding contract (see --rounding of `compile`), or an installed runtime: runtime:tflite-micro, runtime:litert, "
     "runtime:litert-optimized, runtime:litert-reference or runtime:onnxruntime."
 )
-
-
-def given_inputs(path: Path | None, values: str | None) -> "surebit.InputFiles | None":
-    return None if path is None else surebit.InputFiles(path, values)
 
 
 @with_options

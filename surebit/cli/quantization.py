@@ -10,35 +10,13 @@ import surebit
 
 from ..options import Options
 from ..output_folder import check_replaceable
-from ..quantize.settings import CLIPPINGS, LAYER_SAMPLES, OVERLAPS, WEIGHT_ROUNDINGS, QuantizeSettings
+from ..quantize.settings import CLIPPINGS, LAYER_SAMPLES, WEIGHT_ROUNDINGS, QuantizeSettings
 from ..quantize.settings import DEFAULT_SETTINGS as DEFAULT
-from .compile_options import _FLAGS, with_options
-from .proofs import given_inputs
+from .compile_options import InputShape, with_options
+from .data_flags import Against, Calibration, DataValues, Labels, Overlap, ResetState, Threshold, given_inputs
 from .shared import Json, Model, print_json, working
 
 _DATA = ".npy, .npz, .bin, .csv, or a folder of them."
-InputShape = _FLAGS["input_shape"]
-Against = Annotated[Path | None, typer.Option(metavar="FLOAT", help="The float model, as .onnx or .tflite.")]
-Labels = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="Each test sample's class, from 0. [default: the array 'labels' in its .npz]"),
-]
-Calibration = Annotated[
-    Path | None,
-    typer.Option(metavar="DATA", help="What another tool calibrated the model on, to check it against --data."),
-]
-Overlap = Annotated[
-    str, typer.Option(metavar="|".join(OVERLAPS), help="What to do with test samples that were calibrated on.")
-]
-Threshold = Annotated[
-    float | None, typer.Option(help="For an output of one value: the class is 1 from this real value up.")
-]
-ResetState = Annotated[
-    bool, typer.Option("--reset-state", help="For a model with state: the samples are separate, and not one stream.")
-]
-InputValues = Annotated[
-    str | None, typer.Option(metavar="codes|real", help="What the numbers in --data are. [default: by their type]")
-]
 
 
 def _value(text: str) -> object:
@@ -93,7 +71,7 @@ def quantize(
     labels: Labels = None,
     overlap: Overlap = "refuse",
     threshold: Threshold = None,
-    input_shape: InputShape = (),  # type: ignore[valid-type]
+    input_shape: InputShape = (),
     as_json: Json = False,
 ) -> None:
     """Quantize a float ONNX model, and write it in QDQ form."""
@@ -138,7 +116,7 @@ def evaluate(
     options: Options,
     against: Against = None,
     labels: Labels = None,
-    input_values: InputValues = None,
+    input_values: DataValues = None,
     calibration: Calibration = None,
     overlap: Overlap = "refuse",
     threshold: Threshold = None,

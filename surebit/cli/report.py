@@ -10,8 +10,7 @@ import surebit
 from ..options import Options
 from ..output_folder import check_replaceable
 from .compile_options import with_options
-from .proofs import given_inputs
-from .quantization import Against, Calibration, InputValues, Labels, Overlap, ResetState, Threshold
+from .data_flags import Against, Calibration, DataValues, Labels, Overlap, ResetState, Threshold, given_inputs
 from .shared import MISMATCH, Cc, Cflags, Model, Target, split_flags, working
 
 
@@ -26,7 +25,7 @@ def report(
     ] = None,
     against: Against = None,
     labels: Labels = None,
-    input_values: InputValues = None,
+    input_values: DataValues = None,
     calibration: Calibration = None,
     overlap: Overlap = "refuse",
     threshold: Threshold = None,

@@ -4,7 +4,6 @@ import json
 import re
 import textwrap
 from dataclasses import dataclass
-from importlib.metadata import version
 
 from numpy.typing import NDArray
 from tvm import IRModule
@@ -13,9 +12,8 @@ from ..errors import SurebitError
 from ..numerics.bounds import bits_needed
 from ..ops.interface import COUNTED, Port, initial_state, ports
 from ..options import DEFAULTS, Options
-from ..output_folder import BANNER
 from ..targets import get_target
-from ..templating import templates_of
+from ..templating import banner, templates_of
 from .c_functions import ARENA_VIEWS, CFunctions
 from .c_helpers import helper_definitions
 from .c_printer import INDENT, c_type, literal
@@ -121,7 +119,7 @@ def emit_c(module: IRModule, name: str, options: Options = DEFAULTS) -> CModel:
     )
     arena_types = _arena_types(program, model, initial_state(main))
     context = {
-        "banner": f"{BANNER} {version('surebit')} for the target {target.name}. Edits will be overwritten.",
+        "banner": banner(f" for the target {target.name}"),
         "model": model,
         "NAME": name.upper(),
         "options": options,

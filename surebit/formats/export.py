@@ -10,7 +10,7 @@ from tvm import IRModule
 from ..compiler import CompiledModel, FilePath, compile
 from ..errors import SurebitError
 from ..options import DEFAULTS, Options
-from ..output_folder import write_files
+from ..output_folder import write_file, write_files
 from . import FORMATS, mlf
 from .archive import pack, runtime_files
 from .folders import folder_files
@@ -54,7 +54,7 @@ def export(
     ]
     _refuse_clashes(compiled)
     if format == "mlf":
-        write_files(output.parent, {output.name: pack(mlf.members(compiled, runtime))})
+        write_file(output, pack(mlf.members(compiled, runtime)))
     else:
         write_files(output, folder_files(compiled, format))
     return compiled

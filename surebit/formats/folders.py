@@ -1,15 +1,12 @@
 """The formats that are a folder: the C, and what a build system needs to find it."""
 
 from collections.abc import Sequence
-from importlib.metadata import version
 
 from ..codegen.c_files import CModel
-from ..output_folder import BANNER
 from ..templating import templates_of
 from . import CMAKE_MODULE
 
 _TEMPLATES = templates_of("surebit.formats")
-_TEMPLATES.globals |= {"banner": f"{BANNER} {version('surebit')}. Edits will be overwritten."}
 
 
 def render(template: str, **context: object) -> str:

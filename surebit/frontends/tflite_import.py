@@ -12,11 +12,14 @@ from ..ops.graph import constant
 from ..ops.interface import SOURCE_OPERATORS, TENSOR_LAYERS, Port
 from ..ops.operator import Shape, dtype_of, shape_of
 from ..options import DEFAULTS, Options
-from . import (
+
+# Importing a family registers its rules.
+from . import (  # noqa: F401
     tflite_binary,
     tflite_curves,
     tflite_movement,
     tflite_reductions,
+    tflite_resize,
     tflite_state,
     tflite_unary,
     tflite_weighted,
@@ -28,16 +31,6 @@ from .tflite_rules import RULES, converts, operator_table
 
 __all__ = ["import_tflite", "operator_table"]
 
-# Importing a family registers its rules.
-_FAMILIES = (
-    tflite_binary,
-    tflite_curves,
-    tflite_movement,
-    tflite_reductions,
-    tflite_state,
-    tflite_unary,
-    tflite_weighted,
-)
 _ADVICE = {
     "custom operator 'ethos-u'": "Vela has compiled this file for an NPU; give surebit the model from before that",
     "custom operator 'TFLite_Detection_PostProcess'": "export the model without its post-processing",

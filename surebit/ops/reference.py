@@ -1,6 +1,6 @@
 """Runs a function of surebit operators in NumPy."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,3 +58,11 @@ def run_reference(function: relax.Function, inputs: Sequence[NDArray], state: Se
     parts = {(notes["layer"], notes.get("part", 0)): values[var] for notes, var in noted if "layer" in notes}
     outputs, following = ([values[var] for var in side(function)] for side in (output_results, state_results))
     return Trace(parts, outputs, following, values)
+
+
+def run_in_turn(function: relax.Function, samples: Iterable[Sequence[NDArray]]) -> Iterator[Trace]:
+    """From the first run on, each with the state that the one before has left."""
+    state = None
+    for sample in samples:
+        yield (trace := run_reference(function, sample, state))
+        state = trace.state

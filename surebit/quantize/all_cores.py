@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..run.toolchain import Firmware, Toolchain, run_tool
+from ..run.machines import run_on_host
+from ..run.toolchain import Firmware, Toolchain
 
 _SAMPLES_A_RUN, _MOST_RUNS = 64, 200
 
@@ -30,12 +31,6 @@ class AllCores:
             batch = 1 if self.resets_state else len(questions)
         with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
             program = Toolchain().build_for_host(firmware, Path(folder))
-
-            def run(start: int) -> bytes:
-                given, answered = Path(folder, f"samples{start}"), Path(folder, f"answers{start}")
-                given.write_bytes(b"".join(questions[start : start + batch]))
-                run_tool([program, given, str(len(questions[0])), answered, str(size)], "running the C")
-                return answered.read_bytes()
-
-            for answers in pool.map(run, range(0, len(questions), batch)):
-                yield from (answers[at : at + size] for at in range(0, len(answers), size))
+            batches = (questions[start : start + batch] for start in range(0, len(questions), batch))
+            for answers in pool.map(lambda some: list(run_on_host(program, some, size)), batches):
+                yield from answers

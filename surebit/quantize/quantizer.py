@@ -14,7 +14,7 @@ from ..frontends.model_file import read_model_file
 from ..numerics.bounds import bits_needed
 from ..ops.operator import Shape
 from ..options import Options
-from ..output_folder import write_files
+from ..output_folder import write_file
 from ..run import Progress, no_progress
 from ..run.user_inputs import Inputs
 from .calibration import Choices, calibrate, layer_settings
@@ -78,7 +78,7 @@ class QuantizedModel:
     report: QuantizeReport
 
     def write(self, path: FilePath) -> None:
-        write_files(Path(path).parent, {Path(path).name: self.data})
+        write_file(path, self.data)
 
 
 def quantize_model(

@@ -5,12 +5,11 @@ import importlib.util
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
-from pathlib import Path
 
 from ..compiler import FilePath
 from ..errors import SurebitError
 from ..options import DEFAULTS, Options
-from ..output_folder import BANNER, write_files
+from ..output_folder import BANNER, write_file
 from ..quantize.evaluation import Evaluation
 from ..quantize.findings import ERROR_TITLES, error_cells, findings
 from ..run import Progress, no_progress
@@ -29,7 +28,7 @@ class Report:
     review: Review
 
     def write(self, path: FilePath) -> None:
-        write_files(Path(path).parent, {Path(path).name: self.html})
+        write_file(path, self.html)
 
 
 def make_report(

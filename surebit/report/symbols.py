@@ -9,19 +9,16 @@ from pathlib import Path
 from elftools.elf.elffile import ELFFile
 
 from ..codegen.c_files import CModel
-from ..run.bench import _KEEP_LAYERS_APART
+from ..run.bench import KEEP_LAYERS_APART, measured_core
 from ..run.toolchain import Firmware, Toolchain, run_tool
-from ..targets import get_target
-from ..targets.cortex_m import CORTEX_M4
 
 
 def symbol_bytes(model: CModel, cc: str | None, cflags: Sequence[str]) -> list[tuple[int, int]]:
     """Of each compiled layer's constants and code, built as `bench` does. Their names start with the layer's label."""
-    core = get_target(model.target).core or CORTEX_M4.core
-    assert core
+    core = measured_core(model.target)
     toolchain, totals = Toolchain.for_core(core, cc, cflags), Counter[tuple[str, str]]()
     # The symbols of an object file for link-time optimization have no sizes.
-    flags = _KEEP_LAYERS_APART, "-fno-lto", *["-fno-ipa-icf"] * bool(toolchain.cc)
+    flags = KEEP_LAYERS_APART, "-fno-lto", *["-fno-ipa-icf"] * bool(toolchain.cc)
     with tempfile.TemporaryDirectory() as folder:
         sources, built = Firmware(model).write(Path(folder)), Path(folder, "model.o")
         run_tool([*toolchain.command(core), *flags, "-c", *sources, "-o", built], f"building the C for the {core.name}")

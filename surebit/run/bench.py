@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import jinja2
 import numpy as np
 
 from ..codegen.c_files import CModel
@@ -18,10 +17,10 @@ from .image import Image
 from .machines import simulate
 from .profile import Cost, profile
 from .samples import random_samples
-from .toolchain import FIRMWARE, Firmware, Toolchain
+from .toolchain import HARNESSES, Firmware, Toolchain
 
 # Portable C lets the compiler merge its layers, which a profile has to tell apart. Tuned C already forbids that.
-_KEEP_LAYERS_APART = "-DSUREBIT_FUNCTION=static __attribute__((noinline))"
+KEEP_LAYERS_APART = "-DSUREBIT_FUNCTION=static __attribute__((noinline))"
 # Counting instructions is enough to find the hot loops.
 _UNTIMED = Timing(len, jump_cycles=0)
 # Each layer's cost, the image, and the bytes of stack.
@@ -54,16 +53,20 @@ class BenchReport:
     layers: list[LayerCost]
 
 
+def measured_core(target: str) -> Core:
+    """C for a target with no core of its own is measured on the Cortex-M4."""
+    core = get_target(target).core or CORTEX_M4.core
+    assert core
+    return core
+
+
 def bench(
     model: CModel, *, cc: str | None = None, cflags: Sequence[str] = (), progress: Progress = no_progress
 ) -> BenchReport:
-    """One inference on random input. C for a target with no core of its own is measured on the Cortex-M4."""
-    core = get_target(model.target).core or CORTEX_M4.core
-    assert core
-    toolchain, ((_, sample),) = (
-        Toolchain.for_core(core, cc, cflags),
-        random_samples(model.inputs, np.random.default_rng(0), 1),
-    )
+    """One inference on random input."""
+    core = measured_core(model.target)
+    toolchain = Toolchain.for_core(core, cc, cflags)
+    ((_, sample),) = random_samples(model.inputs, np.random.default_rng(0), 1)
     progress("Building", 0, len(model.layers))
     in_simavr = core.simulator[0] == "simavr"
     costs, image, stack_bytes = (_timed if in_simavr else _profiled)(model, toolchain, core, sample, progress)
@@ -89,7 +92,7 @@ def _roots(model: CModel) -> list[str]:
 
 def _profiled(model: CModel, toolchain: Toolchain, core: Core, sample: Sample, progress: Progress) -> _Measured:
     (run, address_of_input, _), steps = _roots(model), len(model.layers)
-    with simulate(Firmware(model, defines=(_KEEP_LAYERS_APART,)), toolchain, core, _roots(model)) as simulator:
+    with simulate(Firmware(model, defines=(KEEP_LAYERS_APART,)), toolchain, core, _roots(model)) as simulator:
         for index, codes in enumerate(sample):
             simulator.write(simulator.call(address_of_input, index), codes.tobytes())
         timing = core.timing or _UNTIMED
@@ -100,8 +103,8 @@ def _profiled(model: CModel, toolchain: Toolchain, core: Core, sample: Sample, p
 def _timed(model: CModel, toolchain: Toolchain, core: Core, sample: Sample, _: Progress) -> _Measured:
     """By the part's own timer, whose interrupt adds about 0.05%. The part has no cache, so no loop is measured."""
     machine, question = AvrMachine(toolchain, core), b"".join(codes.tobytes() for codes in sample)
-    harness = jinja2.Template((FIRMWARE / "avr_timing.c.jinja").read_text()).render(model=model)
-    firmware = Firmware(model, harness, (_KEEP_LAYERS_APART, "-DSUREBIT_TRACE=surebit_trace"))
+    harness = HARNESSES.get_template("avr_timing.c.jinja").render(model=model)
+    firmware = Firmware(model, harness, (KEEP_LAYERS_APART, "-DSUREBIT_TRACE=surebit_trace"))
     (answer,) = machine.answers(firmware, [question], 4 * len(model.layers) + 4)
     *cycles, stack_bytes = np.frombuffer(answer, "<u4").tolist()
     return [Cost(each, 0) for each in cycles], machine.image(Firmware(model), _roots(model)), stack_bytes

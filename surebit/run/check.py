@@ -9,14 +9,13 @@ from numpy.typing import NDArray
 
 from ..codegen.program import LayerInfo
 from ..compiler import CompiledModel
-from ..errors import SurebitError
-from ..ops.reference import Trace, run_reference
+from ..ops.reference import Trace, run_in_turn
 from ..proof.held_sums import view_key
 from ..proof.witnesses import weighted_layers
 from . import Progress, no_progress
 from .execute import execute, stored_shape
 from .machines import Machine, machine_for
-from .samples import extreme_samples, random_samples
+from .samples import extreme_samples, random_samples, seeded
 from .single_layers import run_layers, single_layers
 from .user_inputs import Inputs, user_samples
 
@@ -71,22 +70,19 @@ def check(
 
     `machine` takes the place of the target's simulator, and runs no witnesses. `layers=False` checks only the outputs.
     """
-    if random < 0 or seed < 0:
-        raise SurebitError("the number of random samples and the seed may not be negative")
     runs_witnesses, witnesses = layers and machine is None, 0
-    machine, rng = machine or machine_for(model.target, cc, cflags), np.random.default_rng(seed)
+    machine, rng = machine or machine_for(model.target, cc, cflags), seeded(seed, random)
     named = [] if inputs is None else user_samples(inputs, model.inputs)
     named += [*extreme_samples(model.inputs, rng), *random_samples(model.inputs, rng, random)]
-    samples, mismatch, state = [sample for _, sample in named], None, None
+    samples, mismatch = [sample for _, sample in named], None
     progress("Building", 0, len(named))
     with (
         closing(execute(model, samples, machine, True) if layers else (None for _ in samples)) as traced,
         closing(execute(model, samples, machine, False)) as shipped,
     ):
-        for done, ((name, sample), each_layer, outputs) in enumerate(zip(named, traced, shipped, strict=True)):
+        runs = zip(named, traced, shipped, run_in_turn(model.source["main"], samples), strict=True)
+        for done, ((name, _), each_layer, outputs, reference) in enumerate(runs):
             progress("Comparing", done, len(named))
-            reference = run_reference(model.source["main"], sample, state)
-            state = reference.state
             if mismatch := _compare(model, name, reference, each_layer, outputs):
                 break
     if runs_witnesses and not mismatch:

@@ -2,18 +2,15 @@
 
 import math
 from collections.abc import Generator, Sequence
-from pathlib import Path
 
-import jinja2
 import numpy as np
 from numpy.typing import NDArray
 
 from ..codegen.c_files import CModel
 from ..codegen.program import LayerInfo
 from .machines import Machine
-from .toolchain import Firmware
+from .toolchain import HARNESSES, Firmware
 
-_HARNESS = Path(__file__).with_name("firmware") / "harness.c.jinja"
 Sample = Sequence[NDArray]
 
 
@@ -32,7 +29,7 @@ def execute(
     kinds += [(port.shape, port.dtype) for port in model.outputs]
     ends = np.cumsum([math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in kinds])
     questions = [b"".join(tensor.tobytes() for tensor in sample) for sample in samples]
-    harness = jinja2.Template(_HARNESS.read_text(), trim_blocks=True, keep_trailing_newline=True).render(model=model)
+    harness = HARNESSES.get_template("harness.c.jinja").render(model=model)
     firmware = Firmware(model, harness, ("-DSUREBIT_TRACE=surebit_trace",) if traced else ())
     for answer in machine.answers(firmware, questions, int(ends[-1])):
         tensors = np.split(np.frombuffer(answer, np.int8), ends[:-1])

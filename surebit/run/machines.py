@@ -40,15 +40,20 @@ class _Local:
         return self.toolchain.describe()
 
 
+def run_on_host(program: Path, questions: Sequence[bytes], size: int) -> Iterator[bytes]:
+    """One run of a program from `build_for_host`."""
+    with tempfile.TemporaryDirectory() as folder:
+        samples, answers = Path(folder, "samples"), Path(folder, "answers")
+        samples.write_bytes(b"".join(questions))
+        run_tool([program, samples, str(len(questions[0])), answers, str(size)], "running the C")
+        with answers.open("rb") as file:
+            yield from (file.read(size) for _ in questions)
+
+
 class _ThisComputer(_Local):
     def answers(self, firmware: Firmware, questions: Sequence[bytes], size: int) -> Iterator[bytes]:
         with tempfile.TemporaryDirectory() as folder:
-            samples, answers = Path(folder, "samples"), Path(folder, "answers")
-            samples.write_bytes(b"".join(questions))
-            program = self.toolchain.build_for_host(firmware, Path(folder))
-            run_tool([program, samples, str(len(questions[0])), answers, str(size)], "running the C")
-            with answers.open("rb") as file:
-                yield from (file.read(size) for _ in questions)
+            yield from run_on_host(self.toolchain.build_for_host(firmware, Path(folder)), questions, size)
 
 
 @dataclass(frozen=True)

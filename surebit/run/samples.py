@@ -5,9 +5,17 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from ..errors import SurebitError
 from ..ops.interface import Port
 
 NamedSample = tuple[str, list[NDArray]]
+
+
+def seeded(seed: int, random: int) -> np.random.Generator:
+    """For that many random samples."""
+    if random < 0 or seed < 0:
+        raise SurebitError("the number of random samples and the seed may not be negative")
+    return np.random.default_rng(seed)
 
 
 def _values(port: Port, codes: NDArray) -> NDArray:

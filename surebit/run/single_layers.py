@@ -2,17 +2,13 @@
 
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-import jinja2
 from numpy.typing import NDArray
 
 from ..codegen.program import ARENA, Program
 from ..compiler import CompiledModel
 from .machines import Machine
-from .toolchain import Firmware
-
-_HARNESS = Path(__file__).with_name("firmware") / "layer_harness.c.jinja"
+from .toolchain import HARNESSES, Firmware
 
 
 @dataclass(frozen=True)
@@ -40,9 +36,7 @@ def run_layers(
 ) -> Generator[bytes, None, None]:
     """The output of each layer on its input."""
     positions = {layer: position for position, layer in enumerate(dict.fromkeys(layer for layer, _ in runs))}
-    harness = jinja2.Template(_HARNESS.read_text(), trim_blocks=True, keep_trailing_newline=True).render(
-        model=model, layers=dict(enumerate(positions))
-    )
+    harness = HARNESSES.get_template("layer_harness.c.jinja").render(model=model, layers=dict(enumerate(positions)))
     # The harness includes the C, since the layers' functions are static.
     files = {f"{model.name}.inc" if name == f"{model.name}.c" else name: text for name, text in model.files.items()}
     longest = max(layer.input_bytes for layer in positions)

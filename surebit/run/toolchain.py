@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING
 
 from ..errors import SurebitError
 from ..targets.target import Core
+from ..templating import templates_of
 
 if TYPE_CHECKING:
     from ..codegen.c_files import CModel
 
 FIRMWARE = Path(__file__).with_name("firmware")
+HARNESSES = templates_of("surebit.run")
 _ZIG = (sys.executable, "-m", "ziglang")
 _FIRMWARE_FLAGS = (
     *("-ffunction-sections", "-fdata-sections"),
@@ -108,7 +110,7 @@ class Toolchain:
             [*firmware.write(folder), FIRMWARE / "buffers.c", FIRMWARE / "host_main.c"],
         )
         run_tool(
-            [*self._driver, "-std=c99", "-O2", *self.flags, *firmware.defines, *sources, "-lm", "-o", program],
+            [*self._driver, "-std=c99", "-O2", *self.flags, *firmware.defines, *sources, "-o", program],
             "building the C",
         )
         return program
@@ -126,7 +128,7 @@ class Toolchain:
         link: list[str | Path] = ["-T", script, "-Wl,--gc-sections", f"-Wl,--entry={roots[0]}"]
         command = [*self.command(core), *own, *firmware.defines]
         run_tool(
-            [*command, *sources, *link, *(["-lm"] if self.cc else []), "-o", image],
+            [*command, *sources, *link, "-o", image],
             f"building the C for the {core.name}",
         )
         return image

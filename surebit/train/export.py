@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from ..errors import SurebitError
 from ..formats.fixed_onnx import FixedGraph
 from ..numerics.bounds import ints
-from ..output_folder import write_files
+from ..output_folder import write_file
 from .modules import FixedModule, as_array, set_quantized
 
 _RESHAPES = "clone", "contiguous", "detach", "flatten", "reshape", "squeeze", "unflatten", "unsqueeze", "view"
@@ -103,4 +102,4 @@ def export_onnx(model: nn.Module, example: Tensor | Sequence[Tensor], path: str 
     if not results or any(x not in recorder.names for x in results):
         raise SurebitError("the model has to return one or more tensors, each computed from its inputs")
     shapes = {name: x.shape for name, x in inputs.items()}, {recorder.names[x]: x.shape for x in results}
-    write_files(Path(path).parent, {Path(path).name: recorder.graph.model(*shapes).SerializeToString()})
+    write_file(path, recorder.graph.model(*shapes).SerializeToString())

@@ -8,6 +8,7 @@ from tvm import ir, tirx
 from ...numerics.layout import Layout, Loop, shared_loops
 from ..builder import Builder, Index, address, as_expr, load, load_word
 from ..tir import element_bytes, element_type
+from .fill import word_of
 from .kernel import KernelBuilder, Tuning
 from .strided import UNTUNED_TYPES, Source, SourcedKernel, declare, leads_in_order, vector_lanes, walk, with_inputs
 
@@ -56,11 +57,9 @@ class Mover:
         self._b.call(routine, *(address(buffer, by + layout.offset) for (buffer, layout), by in ends))
 
     def fill(self, buffer: ir.Var, layout: Layout, value: int) -> None:
-        r, bits = Builder(), 8 * element_bytes(buffer)
+        r = Builder()
         out, words = r.buffer_like(buffer), _in_words([layout], buffer, 0) if self._tuned else None
-        if words:
-            value = (value << 32 - bits) + sum(value % 2**bits << shift for shift in range(0, 32 - bits, bits))
-        held = r.hold("padding", value)
+        held = r.hold("padding", word_of(value, buffer) if words else value)
         for (to,) in walk(r, words or shared_loops([layout]), [0], self._unroll):
             (r.store_word if words else r.store)(out, to, held)
         self._b.call(r.routine("fill", tuned=element_type(buffer) not in UNTUNED_TYPES), address(buffer, layout.offset))

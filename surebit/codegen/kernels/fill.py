@@ -10,6 +10,11 @@ from .kernel import Tuning
 _UNROLL = 8
 
 
+def word_of(code: int, buffer: ir.Var) -> int:
+    """A word of the buffer's elements that all hold this code."""
+    return int(np.full(4 // element_bytes(buffer), code, element_type(buffer)).view(np.int32)[0])
+
+
 def fill_routine(scratch: ir.Var, code: int, tuning: Tuning) -> Routine:
     """A routine `(scratch)`. The buffer must be a whole number of words."""
     b, target = Builder(), tuning.target
@@ -19,7 +24,7 @@ def fill_routine(scratch: ir.Var, code: int, tuning: Tuning) -> Routine:
             b.store(buffer, i, code)
         return b.routine("pad", tuned=False)
     per_word, unroll = 4 // element, 2 if tuning.options.optimize == "size" else _UNROLL
-    word = b.hold("word", int(np.full(per_word, code, element_type(scratch)).view(np.int32)[0]))
+    word = b.hold("word", word_of(code, scratch))
     lanes = 4 if target.has("store.4.v4") else 1
     vectors, words = divmod(size // per_word, lanes)
     for i in range(words):

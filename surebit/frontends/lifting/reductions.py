@@ -18,10 +18,11 @@ from ..products import Finish
 from .call import Call, converts
 from .emitter import Emitter
 from .formulas import NEAREST, add, apply, divide, maximum, multiply, subtract
+from .geometry import CHANNELS_LAST, Geometry
 from .grid import exact_grid
 from .placement import Placement
 from .shapes import pad, reshape, sliced, transpose
-from .sums import CHANNELS_LAST, Geometry, windowed_sum
+from .sums import windowed_sum
 from .values import Codes, Constant, Mean, Softmax, Stored, Total, Value
 
 _MAX_SLICED_TAPS = 64
