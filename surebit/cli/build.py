@@ -43,11 +43,11 @@ def compile(
 ) -> None:
     """Write C for a model, and show what is proven about each layer."""
     from ..formats.export import export
-    from . import summaries
+    from .compile_summary import show_compiled
 
     with working():
         compiled = export(models, output, format, target, options, names=name or (), crt_dir=crt_dir, dump_ir=dump_ir)
-    summaries.show_compiled(compiled, format, output)
+    show_compiled(compiled, format, output)
 
 
 def cmake_module() -> None:

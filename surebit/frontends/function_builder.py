@@ -20,6 +20,7 @@ from ..ops.layer_view import Layers
 from ..ops.operator import Shape, bytes_of, channels_of, dtype_of, shape_of
 from ..ops.reference import evaluator
 
+MAX_RANK = 6
 MAX_ELEMENTS = 2**26
 MAX_CONSTANT_BYTES = 2**28
 MAX_LAYERS = 20_000
@@ -28,7 +29,7 @@ UNPROVEN_BITS = 64
 # A layer of constants that is larger than this is computed on the device after all.
 _MAX_FOLDED_ELEMENTS = 2**22
 # The kernel halves the scale, which has to be exact.
-_LEAST_FLOAT_SCALE = 2.0**-120
+LEAST_SCALE = 2.0**-120
 
 
 class FunctionBuilder:
@@ -138,7 +139,7 @@ class FunctionBuilder:
         return self.clamp(self.emit(operator, x, constant(table.clip(*limits_of(dtype)).astype(dtype))), dtype)
 
     def quantize(self, x: relax.Expr, to: Quantization, rule: str = "half-away") -> relax.Expr:
-        if to.scale < _LEAST_FLOAT_SCALE:
+        if to.scale < LEAST_SCALE:
             raise SurebitError(f"it divides by the scale {to.scale:g}, which is below the limit of 2^-120")
         return self.emit(ops.Quantize(to.scale, to.zero_point, *to.limits, to.dtype, rule), x)
 

@@ -10,14 +10,13 @@ import tflite
 from numpy.typing import NDArray
 
 from ..errors import SurebitError
-from .function_builder import MAX_ELEMENTS
+from .function_builder import MAX_ELEMENTS, MAX_RANK
 
 MAX_OPERATORS = 10_000
 MAX_TENSORS = 30_000
 MAX_OPERANDS = 200_000
 MAX_NAME_BYTES = 16_384
 MAX_INITIALIZERS = 4
-MAX_RANK = 6
 NO_TENSOR = -1
 DAMAGED = "the file is damaged or was converted wrongly, so export it again"
 # Enough of a shape to see that it is too long.

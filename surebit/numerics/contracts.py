@@ -7,10 +7,8 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .bounds import Ints, ints
+from .bounds import Ints, Reals, ints
 from .rounding import FLOAT32_BITS, SUM_LIMIT, Rescale, Step, divide_round
-
-Reals = NDArray[np.float64]
 
 
 def fixed_point(ratio: ArrayLike) -> tuple[Ints, Ints]:

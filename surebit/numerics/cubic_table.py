@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-Reals = NDArray[np.float64]
+from .bounds import Reals
+
 _MAX_SEGMENTS, _SAMPLES = 2**13, 2**16
 # Chebyshev's nodes on [0, 1], where interpolation is nearly the best fit; and the points where its error is largest.
 _NODES, _PEAKS = (1 - np.cos(np.arange(1, 8, 2) * np.pi / 8)) / 2, (1 - np.cos(np.arange(17) * np.pi / 16)) / 2

@@ -1,12 +1,9 @@
 """How far a requantized code can be from the real-valued result."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ..numerics.bounds import Bounds
+from ..numerics.bounds import Bounds, Reals
 from ..numerics.rounding import FLOAT32_BITS, Requantization, Rescale, Step
-
-Reals = NDArray[np.float64]
 
 
 def _own_error(step: Step, size: Reals) -> Reals | float:

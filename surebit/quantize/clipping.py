@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from ..numerics.bounds import Reals
 from ..numerics.quantization import Quantization, limits_of
-from .moments import Reals
 from .samples import evenly_spaced
 from .settings import QuantizeSettings
 

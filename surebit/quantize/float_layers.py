@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from onnx import helper
 
 from ..errors import SurebitError
+from ..numerics.bounds import Reals
 from .float_graph import FloatGraph, attributes_of, name_of
-from .moments import Moments, Reals
+from .moments import Moments
 
 _ELEMENTS_AT_ONCE = 2**21
 

@@ -13,10 +13,10 @@ from ..compiler import FilePath
 from ..errors import SurebitError
 from ..frontends.model_file import read_model_file
 from ..frontends.tflite_file import FileOperator, read_model
+from ..numerics.bounds import Reals
 from ..ops.interface import Port
 from ..ops.operator import Shape
 from ..run.execute import Sample
-from .moments import Reals
 
 _LITERT, _SAMPLES_A_RUN = "runtime:litert-optimized", 256
 

@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 
 from .. import ops
 from ..audit.analysis import exact_ratio
+from ..numerics.bounds import Reals
 from ..numerics.quantization import Quantization
 from ..ops.graph import constant_of
 from ..ops.layer_view import LayerView
 from ..ops.operator import channels_of, shape_of
 from ..run import Progress
 from .float_reference import FloatReference, FloatWeights
-from .moments import Moments, Reals
+from .moments import Moments
 from .samples import DataSet
 from .traced_model import TracedModel, Traces
 

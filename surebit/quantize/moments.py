@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-Reals = NDArray[np.float64]
+from ..numerics.bounds import Reals
+
 # Longer sums keep only blocks on the diagonal of their covariance, to bound time and memory.
 _MOST_TERMS, _MOST_ENTRIES = 1200, 2**24
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from .moments import Block, Moments, Reals
+from ..numerics.bounds import Reals
+from .moments import Block, Moments
 
 _LEAST_DAMPING, _DAMPING_OF_IDLE_TERMS = 0.01, 1e-4
 _TERMS_AT_ONCE = 32

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..numerics.bounds import Reals
 from ..numerics.quantization import Quantization
-from .moments import Moments, Reals
+from .moments import Moments
 from .rounding import FittedRounding, nearest_codes
 from .settings import QuantizeSettings
 

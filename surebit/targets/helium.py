@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from .instruction_set import Forms, Line
+from .instruction_set import ELEMENT_BYTES, Forms, Line
 from .thumb2 import DSP_FORMS, Thumb2
 
 FORMS: Forms = {
@@ -62,8 +62,6 @@ FORMS = {
     },
 }
 
-_ELEMENT_BYTES = {"int8": 1, "uint8": 1, "int16": 2, "int32": 4, "1": 1, "2": 2, "4": 4}
-
 
 @dataclass(frozen=True, eq=False)
 class Helium(Thumb2):
@@ -85,10 +83,10 @@ class Helium(Thumb2):
     def reach(self, form: str) -> range:
         if ".v" not in form:
             return super().reach(form)
-        size = _ELEMENT_BYTES[form.split(".")[1]]
+        size = ELEMENT_BYTES[form.split(".")[1]]
         return range(1) if form.endswith(".spread") else range(-127 * size, 128 * size, size)
 
     def needs_short_base(self, form: str) -> bool:
         """True of the loads that widen and the stores that narrow."""
         _, element, *lanes = form.split(".")
-        return len(lanes) == 1 and _ELEMENT_BYTES[element] * int(lanes[0][1:]) < 16
+        return len(lanes) == 1 and ELEMENT_BYTES[element] * int(lanes[0][1:]) < 16

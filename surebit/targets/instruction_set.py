@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
 Forms = Mapping[str, tuple[str, ...]]
+# By the second part of the name of a load's or a store's form.
+ELEMENT_BYTES = {"int8": 1, "uint8": 1, "int16": 2, "int32": 4, "1": 1, "2": 2, "4": 4}
 
 
 class Line(NamedTuple):

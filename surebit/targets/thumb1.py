@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .instruction_set import Forms, Line
+from .instruction_set import ELEMENT_BYTES, Forms, Line
 from .thumb2 import Thumb
 
 
@@ -66,7 +66,6 @@ FORMS: Forms = {
 }
 
 _COMMUTING = ("muls", "ands", "eors", "orrs")
-_ACCESS_BYTES = {"int8": 1, "uint8": 1, "int16": 2, "int32": 4, "1": 1, "2": 2, "4": 4}
 _CONDITIONAL_BRANCH_BYTES = 250
 
 
@@ -81,7 +80,7 @@ class Thumb1(Thumb):
         return 7
 
     def reach(self, form: str) -> range:
-        size = _ACCESS_BYTES[form.partition(".")[2]]
+        size = ELEMENT_BYTES[form.partition(".")[2]]
         return range(0, 32 * size, size)
 
     def constant(self, value: int) -> str:

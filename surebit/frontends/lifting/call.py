@@ -12,7 +12,7 @@ from tvm import relax
 from ...errors import SurebitError
 from ...ops.graph import constant, constant_of
 from ...ops.operator import Shape
-from ..function_builder import MAX_ELEMENTS
+from ..function_builder import MAX_ELEMENTS, MAX_RANK
 from .emitter import Emitter
 from .grid import exact_grid
 from .lowering import Lowering
@@ -20,7 +20,6 @@ from .placement import Placement
 from .values import Codes, Constant, Selection, Stored, Value
 
 QUANTIZE = "quantize the model statically, with calibration data, as onnxruntime.quantization.quantize_static does"
-MAX_RANK = 6
 
 
 def checked_shape(shape: Sequence[int]) -> Shape:

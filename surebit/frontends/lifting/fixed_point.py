@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike, NDArray
 from tvm import relax
 
 from ... import ops
-from ...numerics.bounds import Ints, ints
+from ...numerics.bounds import Ints, Reals, ints
 from ...numerics.cubic_table import fit_cubics
 from ...ops.operator import Shape, dtype_of
 from ...ops.quotient import Quotient
 from .emitter import Emitter
 from .formulas import linear_form, tabulate
-from .values import Codes, Formula, Reals, Value, leaves
+from .values import Codes, Formula, Value, leaves
 
 # Two values of this many bits and a sign multiply within int64, and one is stored in int32.
 BITS = 31

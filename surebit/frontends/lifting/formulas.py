@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .values import Codes, Constant, Formula, Reals, Total, Value
+from ...numerics.bounds import Reals
+from .values import Codes, Constant, Formula, Total, Value
 
 CONTRACT = "onnx"
 # Of the contracts that give the nearest code, this is the cheapest.

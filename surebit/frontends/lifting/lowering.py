@@ -8,6 +8,7 @@ from tvm import relax
 
 from ... import ops
 from ...errors import SurebitError
+from ...numerics.bounds import Reals
 from ...ops.graph import constant
 from ...ops.operator import Shape, dtype_of, shape_of
 from . import formulas
@@ -21,7 +22,6 @@ from .values import (
     Floats,
     Formula,
     Mean,
-    Reals,
     Selection,
     Softmax,
     Stored,

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import SurebitError
+from ..function_builder import LEAST_SCALE
 from ..movement import axis_of
 from . import formulas
 from .call import CONVERTERS, Call, converts
@@ -27,7 +28,6 @@ STORAGE = {
     "int32": ("int32", 0, -(2**31), 2**31 - 1),
     "int64": ("int32", 0, -(2**31), 2**31 - 1),
 }
-_LEAST_SCALE = 2.0**-120
 
 
 def grid_of(dtype: str, scale: float = 1.0, zero_point: int = 0) -> Grid:
@@ -54,7 +54,7 @@ def _spread(call: Call, values: NDArray, shape: Sequence[int], axis: int) -> NDA
 def _parameters(call: Call, x: Value, scale: int | None, zero: int, axis: int, dtype: str) -> tuple[NDArray, NDArray]:
     scales = np.ones(()) if scale is None else call.constant(scale).values
     # The scales of a channel that training has switched off can underflow.
-    shape, least = x.shape, 0 if isinstance(x, Constant) else _LEAST_SCALE
+    shape, least = x.shape, 0 if isinstance(x, Constant) else LEAST_SCALE
     if (impossible := scales[~((scales >= least) & np.isfinite(scales))]).size:
         raise SurebitError(
             f"it has the scale {impossible[0]}, which must be positive and finite; calibrate the model again"

@@ -9,7 +9,7 @@ from tvm import relax
 
 from ... import ops
 from ...errors import SurebitError
-from ...numerics.bounds import Bounds, Ints
+from ...numerics.bounds import Bounds, Ints, Reals
 from ...ops.graph import constant
 from .. import products
 from ..function_builder import UNPROVEN_BITS
@@ -18,7 +18,7 @@ from .call import QUANTIZE, Call, checked_shape, converts
 from .geometry import CHANNELS_LAST, Geometry
 from .placement import Placement
 from .shapes import reshape, transpose
-from .values import Codes, Constant, Reals, Total, Value
+from .values import Codes, Constant, Total, Value
 
 
 def _weights(value: Value, channel_axis: int) -> tuple[NDArray, Reals]:

@@ -8,11 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from tvm import relax
 
-from ...numerics.bounds import Ints
+from ...numerics.bounds import Ints, Reals
 from ...ops.operator import Shape
 from .placement import Placement
-
-Reals = NDArray[np.float64]
 
 
 @dataclass(frozen=True, eq=False)
