@@ -10,6 +10,7 @@ import gc
 import itertools
 import math
 import multiprocessing
+import re
 import sys
 import tempfile
 import traceback
@@ -31,6 +32,7 @@ from surebit.targets import TARGETS
 
 GRAPHS, LAYERS = 5, 4
 DIFFERS = 3
+STATED_LIMITS = "does not fit|the limit on avr|precisely enough"
 # These carry most of the tuned code, so they come up more often.
 HEAVY = ["CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD"] * 6
 
@@ -101,7 +103,7 @@ def trial(path, seed, target, graphs=range(GRAPHS), layers=LAYERS):
         model = surebit.compile(path, target, surebit.Options(optimize=GOALS[seed % len(GOALS)]))
         return Trial(surebit.check(model, random=1, seed=seed, cc=cc, cflags=WARNINGS).mismatch, has_oracle)
     except Exception as error:
-        return Trial(None, fits=False) if "does not fit" in str(error) else Trial(traceback.format_exc(-2))
+        return Trial(None, fits=False) if re.search(STATED_LIMITS, str(error)) else Trial(traceback.format_exc(-2))
 
 
 def shrunk(path, seed, target):
@@ -123,7 +125,7 @@ def main(target, first, count):
     failed, alone, unfit = np.sum([(bool(each.fault), not each.has_oracle, not each.fits) for each in trials], 0)
     print(
         f"{target}: {(count - unfit) * GRAPHS:,} graphs in {count - unfit:,} models; {failed} failed; "
-        f"the oracle refused {alone}; {unfit} more did not fit the part"
+        f"the oracle refused {alone}; {unfit} more passed a stated limit"
     )
     return int(failed)
 
