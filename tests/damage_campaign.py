@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from fixed_models import FixedModel
-from graph_campaign import model_of as random_tflite
+from graph_campaign import random_tflite
 from onnx_islands import ISLANDS, island
 from onnx_models import codes, model_of, saved
 from support import answers, noise, one_dense

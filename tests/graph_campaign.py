@@ -30,7 +30,7 @@ import surebit
 from surebit.options import GOALS
 from surebit.targets import TARGETS
 
-GRAPHS, LAYERS = 5, 4
+GRAPHS, LAYERS, LONGEST = 5, 4, 32
 DIFFERS = 3
 STATED_LIMITS = "does not fit|the limit on avr|precisely enough"
 # These carry most of the tuned code, so they come up more often.
@@ -65,7 +65,7 @@ def _ask_tflite_micro(path):
         sys.exit(DIFFERS)
 
 
-def write_tflite(path, seed, graphs, layers, longest):
+def random_tflite(path, seed, graphs=range(GRAPHS), layers=LAYERS, longest=LONGEST):
     model = RandomModel(seed, "int16" if seed % 5 == 4 else "int8", longest)
     kinds = [kind for kind in (*MAKERS, *HEAVY) if model.dtype in MAKERS[kind][1]]
 
@@ -73,8 +73,12 @@ def write_tflite(path, seed, graphs, layers, longest):
         return outputs_of(MAKERS[model.pick(*kinds)][0](model, x))
 
     outputs = _grown(model, seed, graphs, layers, lambda x: x.dtype == model.dtype and x.scale and x.shape, add_layer)
+    return model.save(path, *outputs)
+
+
+def write_tflite(*recipe):
     # In a process of its own, since TFLite Micro aborts on some models.
-    oracle = multiprocessing.get_context("fork").Process(target=_ask_tflite_micro, args=[model.save(path, *outputs)])
+    oracle = multiprocessing.get_context("fork").Process(target=_ask_tflite_micro, args=[random_tflite(*recipe)])
     oracle.start()
     oracle.join()
     assert oracle.exitcode != DIFFERS, "the reference is not TFLite Micro's"
@@ -96,7 +100,7 @@ def write_onnx(path, seed, graphs, layers, longest):
 
 
 def trial(path, seed, target, graphs=range(GRAPHS), layers=LAYERS):
-    core, longest = TARGETS[target].core, 3 if TARGETS[target].memory else 32
+    core, longest = TARGETS[target].core, 3 if TARGETS[target].memory else LONGEST
     cc = (core.gcc if core else "gcc") if seed // len(GOALS) % 2 else None
     try:
         has_oracle = (write_onnx if seed % 3 == 2 else write_tflite)(path, seed, graphs, layers, longest)

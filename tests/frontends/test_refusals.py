@@ -36,9 +36,9 @@ def test_public_refusals(shared, tmp_path, name, cause):
 def test_all_unsupported_operators_are_listed_at_once(path):
     model = ModelWriter()
     x = model.input((1, 4), 1.0, 0)
-    for kind in ("COS", "RESHAPE", "FLOOR", "COS"):
+    for kind in ("UNIQUE", "RESHAPE", "WHERE", "UNIQUE"):
         x = model.layer(kind, [x], Tensor((1, 4), 1.0, 0))
-    with pytest.raises(surebit.SurebitError, match=r"COS \(layers 0, 3\); FLOOR \(layer 2\)"):
+    with pytest.raises(surebit.SurebitError, match=r"UNIQUE \(layers 0, 3\); WHERE \(layer 2\)"):
         surebit.compile(model.save(path))
 
 
