@@ -101,7 +101,7 @@ def compiling(folder):
     for model in MODELS:
         arguments = folder / f"{model}.tflite", "--target", "cortex-m4"
         with tempfile.TemporaryDirectory() as out:
-            yield [model, *cost("compile", *arguments, "-o", out), *cost("check", *arguments)]
+            yield [model, *cost("compile", *arguments, "-o", out, runs=5), *cost("check", *arguments)]
 
 
 TABLES = {table.__name__: table for table in (compiling, cores, models, goals, proofs, widths)}

@@ -5,7 +5,6 @@ python benchmarks/scaling.py
 
 import multiprocessing
 import resource
-import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -53,7 +52,6 @@ def column(blocks, channels):
             cells.append(", ".join(cost(command, path, "--target", TARGET, *["-o", folder] * (command == "compile"))))
         cells.append(", ".join(cost("verify", folder, path)))
         cells += fresh.submit(through_python, path).result()
-    print(cells, file=sys.stderr)
     return cells
 
 

@@ -6,11 +6,12 @@ import damage_campaign
 import graph_campaign
 import pytest
 
+# With AVX-512, clang 22 vectorizes a loop of seed 1544 wrongly unless the C forbids it.
+SLICE = [(0, "host"), (1, "cortex-m4"), (2, "cortex-m0plus"), (5, "cortex-m4"), (9, "host"), (1544, "host")]
+
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize(
-    ("seed", "target"), [(0, "host"), (1, "cortex-m4"), (2, "cortex-m0plus"), (5, "cortex-m4"), (9, "host")]
-)
+@pytest.mark.parametrize(("seed", "target"), SLICE)
 def test_random_graphs(path, seed, target):
     pytest.importorskip("tflite_micro")
     assert not graph_campaign.trial(path, seed, target).fault
