@@ -1,7 +1,6 @@
 """Runs C on many samples, with every core of this computer."""
 
 import os
-import platform
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,8 +11,6 @@ from ..run.machines import run_on_host
 from ..run.toolchain import Firmware, Toolchain
 
 _SAMPLES_A_RUN, _MOST_RUNS = 64, 200
-# The C forbids vectorizing for AVX-512, and narrower vectors are quicker than none.
-_TOOLCHAIN = Toolchain(flags=("-mno-avx512f",) if platform.machine() in ("x86_64", "AMD64") else ())
 
 
 @dataclass(frozen=True)
@@ -26,14 +23,14 @@ class AllCores:
     resets_state: bool
 
     def describe(self) -> str:
-        return _TOOLCHAIN.describe()
+        return Toolchain().describe()
 
     def answers(self, firmware: Firmware, questions: Sequence[bytes], size: int) -> Iterator[bytes]:
         batch = max(_SAMPLES_A_RUN, len(questions) // _MOST_RUNS)
         if firmware.model.state_bytes:
             batch = 1 if self.resets_state else len(questions)
         with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
-            program = _TOOLCHAIN.build_for_host(firmware, Path(folder))
+            program = Toolchain().build_for_host(firmware, Path(folder))
             batches = (questions[start : start + batch] for start in range(0, len(questions), batch))
             for answers in pool.map(lambda some: list(run_on_host(program, some, size)), batches):
                 yield from answers
