@@ -36,6 +36,16 @@ def onnxruntime_outputs(model, inputs):
     return onnxruntime_session(model.SerializeToString()).run(None, inputs)
 
 
+def unoptimized(model, inputs):
+    """onnxruntime's answer in float32, with no operator fused."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)[0]
+
+
 def codes(rng, shape, dtype):
     return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
 

@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 import numpy as np
-from onnx_models import codes, model_of
+from onnx_models import codes, model_of, unoptimized
 from random_models import CHANNELS
 
 UNARY = "Abs Atan Celu Cos Elu Erf Gelu HardSigmoid HardSwish Identity LeakyRelu Mish Neg Relu Selu Sigmoid Sin"
@@ -29,16 +29,6 @@ class Layer(NamedTuple):
     inputs: list
     constants: dict
     output: Codes
-
-
-def unoptimized(model, inputs):
-    """onnxruntime's answer in float32, with no operator fused."""
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)[0]
 
 
 class RandomOnnx:

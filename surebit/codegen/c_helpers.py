@@ -66,7 +66,7 @@ def helper_definitions(names: Iterable[str], prefix: str) -> list[str]:
     for name in sorted(names):
         if name in own:
             definitions[name] = f"{prefix} {own[name]}"
-        elif name in INSTRUCTIONS:
+        else:
             printer = CPrinter()
             text = _meaning(INSTRUCTIONS[name], printer)
             definitions |= {called: f"{prefix} {own[called]}" for called in printer.helpers}

@@ -35,6 +35,7 @@ def plain(attribute: Any) -> Any:
 
 
 def shape_of(tensor: relax.Expr) -> Shape:
+    # A slice reads one of TVM's arrays in half the time that iterating over it takes.
     return tuple(map(int, tensor.ty.shape.values[:]))
 
 

@@ -126,7 +126,7 @@ def _compare(
 
 def _mismatch(build: str, sample: str, place: LayerInfo | int, expected: NDArray, actual: NDArray) -> Mismatch | None:
     """`place` is a layer, or the index of one of the model's outputs."""
-    # Math libraries differ in the last places.
+    # The C's exponentials may differ from the reference's in the last places.
     equal = (
         np.isclose(actual, expected, 1e-6, 1e-6, equal_nan=True) if expected.dtype.kind == "f" else expected == actual
     )

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import onnx
 import pytest
-from onnx_models import model_of
+from onnx_models import model_of, unoptimized
 
 import surebit
 from surebit.ops.reference import run_reference
@@ -34,7 +34,6 @@ SHAPES = {"w1": (8, 3, 3, 3), "w2": (8, 1, 3, 3), "w3": (8, 8, 1, 1), "w4": (12,
     ],
 )
 def test_each_style(tmp_path, style, activations, weights, per_channel, opset):
-    onnxruntime = pytest.importorskip("onnxruntime")
     tool, rng = pytest.importorskip("onnxruntime.quantization"), np.random.default_rng(0)
     constants = {name: rng.normal(0, np.prod(shape[1:]) ** -0.5, shape) for name, shape in SHAPES.items()}
     constants |= {f"b{i}": rng.normal(0, 0.3, size) for i, size in ((1, 8), (4, 12), (5, 5))}
@@ -54,9 +53,7 @@ def test_each_style(tmp_path, style, activations, weights, per_channel, opset):
         weight_type=tool.QuantType[weights],
     )
     # Its optimizer would compute a product of 16-bit inputs in 8 bits.
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session, main = onnxruntime.InferenceSession(path, options), surebit.load(path)["main"]
-    errors = [run_reference(main, [x["x"]]).outputs[0] - session.run(None, x)[0] for x in samples]
+    quantized, main = onnx.load(path), surebit.load(path)["main"]
+    errors = [run_reference(main, [x["x"]]).outputs[0] - unoptimized(quantized, x) for x in samples]
     assert np.abs(errors).max() < (0.03 if "8" in activations else 2e-4)
     assert activations != "QInt16" or surebit.check(surebit.compile(path, "host"), random=1).passed

@@ -96,12 +96,15 @@ def _assemble(routine: _Alike, isa: InstructionSet) -> Assembly | None:
     fewest = 0 if fits(0) else bisect_left(range(len(candidates)), True, 1, key=fits)
     best, failures = None, 0
     for count in range(min(fewest, len(candidates)), len(candidates) + 1):
-        failures, lengths = failures + (best is not None), list[int]()
+        failures += best is not None
+        tried: list[int] = []
         for longest in [Holding.THROUGH_LOOPS] + [Holding.CURSORS_THROUGH_LOOPS] * (count > 0 and isa.spare_spills > 0):
-            attempt = spilled(count, longest, Holding.FOR_ONE_USE)
-            # Holding a value through a loop moves its load to another block, so equal lengths mean equal code.
-            if attempt is None or lengths == (lengths := [len(block.ops) for block in attempt[0]]):
+            if (attempt := spilled(count, longest, Holding.FOR_ONE_USE)) is None:
                 continue
+            # Holding a value through a loop moves its load to another block, so equal lengths mean equal code.
+            if (lengths := [len(block.ops) for block in attempt[0]]) == tried:
+                continue
+            tried = lengths
             scheduled = schedule(attempt[0], attempt[2], isa)
             with suppress(DoesNotFit):
                 assembly = _render(scheduled, allocate(scheduled, attempt[1], banks, isa), count * SLOT_BYTES, isa)

@@ -13,7 +13,7 @@ from tvm import ir, tirx
 
 from ...options import Options
 from ...targets.target import Target
-from ..assembly import assemble
+from ..assembly import Assembly, assemble
 from ..builder import Builder, Routine
 from ..tir import TUNED, callees
 
@@ -97,14 +97,17 @@ class Tuning:
         prices = (thrift.flash_price * reuse * cycles / share for share in _FLASH_PER_SPEED[options.optimize])
         return Tuning(target.under(options), options, thrift.ram_goal is not None, cycles, *prices)
 
+    def _assembly(self, routine: tirx.PrimFunc) -> Assembly | None:
+        return assemble(routine, self.target) if routine.attrs.get(TUNED) else None
+
     def fits(self, routine: tirx.PrimFunc) -> bool:
         """Whether the routine is plain C, or assembly whose loops a cache can hold."""
-        assembly = assemble(routine, self.target) if routine.attrs.get(TUNED) else None
+        assembly = self._assembly(routine)
         return assembly.largest_loop <= self.target.loop_bytes if assembly else not routine.attrs.get(TUNED)
 
     def price(self, routine: Routine, calls: int) -> float:
         """The cycles of that many calls, with the routine's size priced in. Plain C is beyond any price."""
-        assembly = assemble(routine.function, self.target) if routine.function.attrs.get(TUNED) else None
+        assembly = self._assembly(routine.function)
         return calls * assembly.cycles + self.byte_cycles * assembly.size if assembly else math.inf
 
     def cheapest(self, candidates: Iterable[Routine], calls: int = 1, tries: int = 1) -> Routine:

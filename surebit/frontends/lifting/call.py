@@ -57,6 +57,10 @@ class Call:
             raise SurebitError(f"its input {position} must be a constant; export the model with it as an initializer")
         return value
 
+    def by_channel(self, position: int) -> NDArray:
+        """A constant with a value for each channel of the first input, shaped to broadcast with that."""
+        return self.constant(position).values.reshape(-1, *[1] * (len(self[0].shape) - 2))
+
     def array(self, name: str, position: int, default: Any = None) -> Any:
         """What older opsets give as an attribute, and newer ones as a constant input."""
         if self.optional(position) is not None and self.constant(position).values.size:

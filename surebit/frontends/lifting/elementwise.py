@@ -128,7 +128,7 @@ def _power(call: Call) -> Value:
 def _batch_normalization(call: Call) -> Value:
     call.require("training_mode", 0)
     x = call[0]
-    gain, offset, mean, variance = (call.constant(i).values.reshape(-1, *[1] * (len(x.shape) - 2)) for i in range(1, 5))
+    gain, offset, mean, variance = map(call.by_channel, range(1, 5))
     factor = gain / np.sqrt(variance + call.attributes.get("epsilon", 1e-5))
     return add(multiply(x, factor), offset - mean * factor)
 

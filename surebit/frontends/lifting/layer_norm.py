@@ -23,7 +23,7 @@ def _layer_norm(call: Call) -> Value:
 
 @converts("InstanceNormalization", remark=_REMARK)
 def _instance_norm(call: Call) -> Value:
-    gain, offset = (call.constant(i).values.reshape(-1, *[1] * (len(call[0].shape) - 2)) for i in (1, 2))
+    gain, offset = map(call.by_channel, (1, 2))
     return add(multiply(_standardized(call, 2), gain), offset)
 
 
